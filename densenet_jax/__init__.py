@@ -1,0 +1,1 @@
+"""DenseNets and Wide ResNets on JAX."""

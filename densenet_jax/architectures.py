@@ -1,0 +1,224 @@
+"""Frozen, validated descriptions of networks, and the table of named models.
+
+A description holds nothing that the data decides: dimensions, input channels and outputs.
+"""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from densenet_jax.errors import UserError
+
+MAX_LAYERS = 2000
+BOTTLENECK_WIDTH = 4  # In growth rates.
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Shared:
+    kernel_size: int = 3
+    dropout: float = 0.0
+    input_dropout: float = 0.0
+    pooling: Literal["avg", "max", "flatten"] = "avg"
+    head_units: tuple[int, ...] = ()
+    head_dropout: float = 0.0
+    epsilon: float | None = None  # Of batch normalisation. None leaves it to the recipe.
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "head_units", tuple(self.head_units))
+        _require_counts(kernel_size=[self.kernel_size], head_units=self.head_units)
+        _require_choice("pooling", self.pooling, ("avg", "max", "flatten"))
+        if self.kernel_size % 2 == 0:
+            raise UserError(f"the kernel size must be odd, not {self.kernel_size}")
+        for name in ("dropout", "input_dropout", "head_dropout"):
+            if not 0 <= (rate := getattr(self, name)) < 1:
+                raise UserError(f"{_words(name)} must be at least 0 and below 1, not {rate}")
+        if self.epsilon is not None and not self.epsilon > 0:
+            raise UserError(f"epsilon must be above 0, not {self.epsilon}")
+
+    @property
+    def norm_epsilon(self) -> float:
+        """The epsilon in force: the papers' unless one was set."""
+        return self.epsilon or 1e-5
+
+    @property
+    def smallest_input(self) -> int:
+        """The shortest side that the network accepts."""
+        return 1
+
+    def check_input(self, shape: Sequence[int]) -> None:
+        """Refuse an example of shape [*spatial, channels] that this network cannot take."""
+        if not 2 <= len(shape) <= 4 or min(shape) < 1:
+            raise UserError(
+                f"an example needs 1 to 3 spatial axes and then a channel axis, not {tuple(shape)}"
+            )
+        if min(shape[:-1]) < self.smallest_input:
+            raise UserError(
+                f"an input of size {'x'.join(map(str, shape[:-1]))} is too small for this network, "
+                f"which needs at least {self.smallest_input} on every side: "
+                "use larger inputs or fewer blocks"
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class DenseNetArchitecture(_Shared):
+    """A DenseNet (Huang et al., 2017). `blocks` counts the layers of each dense block."""
+
+    blocks: tuple[int, ...] = (12, 12, 12)
+    growth_rate: int = 12
+    stem_channels: int = 16
+    stem: Literal["small", "imagenet"] = "small"
+    bottleneck: bool = False
+    compression: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "blocks", tuple(self.blocks))
+        _require_counts(
+            blocks=self.blocks or [0],
+            growth_rate=[self.growth_rate],
+            stem_channels=[self.stem_channels],
+        )
+        _require_choice("stem", self.stem, ("small", "imagenet"))
+        _require_few_layers(self.depth)
+        if not 0 < self.compression <= 1:
+            raise UserError(f"compression must be above 0 and at most 1, not {self.compression}")
+
+    @property
+    def depth(self) -> int:
+        """The paper's L: the stem, the dense layers, the transitions and the output layer."""
+        return sum(self.blocks) * (2 if self.bottleneck else 1) + len(self.blocks) + 1
+
+    @property
+    def bottleneck_channels(self) -> int:
+        return BOTTLENECK_WIDTH * self.growth_rate
+
+    @property
+    def smallest_input(self) -> int:
+        entering_first_block: int = 2 ** (len(self.blocks) - 1)
+        return 4 * entering_first_block - 3 if self.stem == "imagenet" else entering_first_block
+
+    def compressed(self, channels: int) -> int:
+        """How many of a block's `channels` the transition after it keeps."""
+        return max(1, int(channels * self.compression))
+
+    def __str__(self) -> str:
+        letters = "B" * self.bottleneck + "C" * (self.compression < 1)
+        return (
+            f"DenseNet{'-' + letters if letters else ''} L={self.depth} k={self.growth_rate} "
+            f"(blocks {','.join(map(str, self.blocks))}, kernel {self.kernel_size})"
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class WideResNetArchitecture(_Shared):
+    """A Wide ResNet (Zagoruyko and Komodakis, 2016)."""
+
+    depth: int = 28
+    width: int = 10
+    stem_channels: int = 16
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_counts(width=[self.width], stem_channels=[self.stem_channels])
+        _layers_per_block(self.depth, 2)
+
+    @property
+    def blocks_per_group(self) -> int:
+        return _layers_per_block(self.depth, 2)
+
+    def __str__(self) -> str:
+        return f"WRN-{self.depth}-{self.width}"
+
+
+Architecture = DenseNetArchitecture | WideResNetArchitecture
+
+_BC = {"bottleneck": True, "compression": 0.5}
+_IMAGENET = {**_BC, "stem": "imagenet", "growth_rate": 32}
+DENSENETS: dict[str, dict[str, Any]] = {
+    "densenet": {"depth": 40},
+    "densenet-bc": {**_BC, "depth": 100},
+    "densenet121": {**_IMAGENET, "blocks": (6, 12, 24, 16)},
+    "densenet161": {**_IMAGENET, "blocks": (6, 12, 36, 24), "growth_rate": 48},
+    "densenet169": {**_IMAGENET, "blocks": (6, 12, 32, 32)},
+    "densenet201": {**_IMAGENET, "blocks": (6, 12, 48, 32)},
+    "densenet264": {**_IMAGENET, "blocks": (6, 12, 64, 48)},
+}
+WIDE_RESNET_PRESETS: dict[str, dict[str, Any]] = {
+    "wrn-cifar10": {"depth": 28, "width": 10, "dropout": 0.3},
+    "wrn-svhn": {"depth": 16, "width": 8, "dropout": 0.4},
+}
+
+
+def architecture(name: str = "densenet", **options: Any) -> Architecture:
+    """The named model, with `options` in place of its own values.
+
+    The options are the fields of its description. A DenseNet also takes `depth`, which stands
+    for three blocks of equal size.
+    """
+    name = name.lower()
+    if name in DENSENETS:
+        return _densenet(DENSENETS[name], options)
+    if name in WIDE_RESNET_PRESETS:
+        preset = WIDE_RESNET_PRESETS[name]
+    elif match := re.fullmatch(r"wrn-(\d{1,9})-(\d{1,9})", name):
+        preset = {"depth": int(match[1]), "width": int(match[2])}
+    else:
+        known = ", ".join([*DENSENETS, "wrn-DEPTH-WIDTH", *WIDE_RESNET_PRESETS])
+        raise UserError(f"unknown model {name!r}: choose from {known}")
+    _require_fields(WideResNetArchitecture, "a Wide ResNet", options)
+    return WideResNetArchitecture(**preset | options)
+
+
+def _densenet(preset: dict[str, Any], options: dict[str, Any]) -> DenseNetArchitecture:
+    if "depth" in options and "blocks" in options:
+        raise UserError("give either the depth or the blocks, not both")
+    fields = preset | options
+    depth = fields.pop("depth", None)
+    if "depth" in options or "blocks" not in fields:
+        fields["blocks"] = (_layers_per_block(depth, 2 if fields.get("bottleneck") else 1),) * 3
+    if preset.get("bottleneck"):
+        fields.setdefault("stem_channels", 2 * fields.get("growth_rate", 12))
+    _require_fields(DenseNetArchitecture, "a DenseNet", fields)
+    return DenseNetArchitecture(**fields)
+
+
+def _layers_per_block(depth: int, convolutions_per_layer: int) -> int:
+    _require_counts(depth=[depth])
+    _require_few_layers(depth)
+    step = 3 * convolutions_per_layer
+    layers, left_over = divmod(depth - 4, step)
+    if layers < 1 or left_over:
+        nearest = sorted({step * max(1, n) + 4 for n in (layers, layers + 1)})
+        raise UserError(
+            f"the depth must be {step}n + 4, and {depth} is not: "
+            f"use {' or '.join(map(str, nearest))}"
+        )
+    return layers
+
+
+def _require_few_layers(depth: int) -> None:
+    if depth > MAX_LAYERS:
+        raise UserError(f"a depth of {depth} is past the limit of {MAX_LAYERS}")
+
+
+def _require_fields(kind: type[Architecture], label: str, options: dict[str, Any]) -> None:
+    if unknown := options.keys() - {field.name for field in dataclasses.fields(kind)}:
+        raise UserError(f"{label} has no {' or '.join(map(_words, sorted(unknown)))}: leave it out")
+
+
+def _require_counts(**counts: Sequence[int]) -> None:
+    for name, values in counts.items():
+        for value in values:
+            if not isinstance(value, int) or value < 1:
+                raise UserError(f"{_words(name)} must be a whole number above 0, not {value!r}")
+
+
+def _require_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise UserError(f"unknown {name} {value!r}: choose from {', '.join(choices)}")
+
+
+def _words(field: str) -> str:
+    return field.replace("_", " ")

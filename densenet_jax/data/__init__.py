@@ -1,0 +1,1 @@
+"""Data sets: one type, one file per source."""

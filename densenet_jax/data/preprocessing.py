@@ -1,0 +1,30 @@
+"""What happens to an input between its file and the network. Both parts are saved with a model."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class InputFormat:
+    """How a file or a table's row becomes a raw array. Pictures are on a scale of 0 to 255."""
+
+    shape: tuple[int, ...]  # [*spatial, channels]
+    # A picture's short side is scaled to this, and its centre cut out. None: scale it to `shape`.
+    short_side: int | None = None
+    interpolation: Literal["bicubic", "bilinear"] = "bicubic"
+    columns: tuple[str, ...] = ()  # A table's input columns in order, if it had a header.
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """Per channel, in the units of the raw arrays."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def __call__(self, raw: Any) -> Any:
+        """Standardise a NumPy or JAX array [..., channels], to float32."""
+        mean, std = np.array(self.mean, np.float32), np.array(self.std, np.float32)
+        return (raw.astype(np.float32) - mean) / std

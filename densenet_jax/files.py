@@ -1,0 +1,69 @@
+"""Writing files so that no crash leaves half of one, and reading `.npz` files safely."""
+
+import os
+import tempfile
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from densenet_jax.errors import UserError
+
+PathLike = str | os.PathLike[str]
+MAX_NPZ_BYTES = 64 << 30
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole and on the disk."""
+    target = Path(path).resolve()
+    temporary = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    except OSError as error:
+        raise _unwritable(path, error) from error
+    finally:
+        if temporary.exists():
+            temporary.unlink()
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse now a path that `replacing` would fail on after hours of work."""
+    target = Path(path).resolve()
+    try:
+        if target.exists() and not target.is_file():
+            raise UserError(f"cannot write {path}: it is not a plain file; give a file's name")
+        tempfile.TemporaryFile(dir=target.parent).close()
+    except OSError as error:
+        raise _unwritable(path, error) from error
+
+
+def write_npz(path: PathLike, arrays: Mapping[str, Any]) -> None:
+    with replacing(path) as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
+def read_npz(path: PathLike) -> dict[str, np.ndarray]:
+    """Every array in the file. Pickled objects are refused, so reading runs no code."""
+    try:
+        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            if sum(member.file_size for member in archive.zip.infolist()) > MAX_NPZ_BYTES:
+                raise ValueError(f"it unpacks to more than {MAX_NPZ_BYTES >> 30} GiB")
+            return {name: np.asarray(archive[name]) for name in archive.files}
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror or error}") from error
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise UserError(f"{path} is not a whole .npz file of plain arrays: {error}") from error
+
+
+def _unwritable(path: PathLike, error: OSError) -> UserError:
+    return UserError(f"cannot write {path}: {error.strerror or error}; mend that or choose another")

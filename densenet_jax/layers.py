@@ -1,0 +1,112 @@
+"""The Flax layers that hold every network's variables."""
+
+import math
+import zlib
+from dataclasses import dataclass
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from densenet_jax.initialization import Scheme, Shape, draw
+from densenet_jax.ops.batch import Batch
+from densenet_jax.ops.convolution import convolve
+from densenet_jax.ops.dropout import dropout_factor
+from densenet_jax.ops.normalization import Moments, batch_moments
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What all layers of one network agree on."""
+
+    init_scheme: Scheme
+    epsilon: float
+    momentum: float
+    unbiased_variance: bool
+
+
+class Layer(nn.Module):
+    conventions: Conventions
+
+    def weight(self, name: str, shape: Shape) -> Array:
+        def initial(key: Array) -> Array:
+            normal, uniform = partial(jax.random.normal, key), partial(jax.random.uniform, key)
+            value = draw(self.conventions.init_scheme, name, shape, normal, uniform)
+            return jnp.asarray(value, jnp.float32)
+
+        # `self.param` would trace `initial` again on every call, only to check the shape.
+        exists = self.has_variable("params", name)
+        value: Array = self.get_variable("params", name) if exists else self.param(name, initial)
+        if value.shape != shape:
+            raise ValueError(f"{'/'.join(self.path)}/{name} has shape {value.shape}, not {shape}")
+        return value
+
+
+class Conv(Layer):
+    """A convolution without a bias, of `x` [examples, *spatial, channels]."""
+
+    outputs: int
+    size: int
+    stride: int = 1
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        shape = (*(self.size,) * (x.ndim - 2), x.shape[-1], self.outputs)
+        return convolve(x, self.weight("kernel", shape), self.stride)
+
+
+class Dense(Layer):
+    outputs: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        kernel = self.weight("kernel", (x.shape[-1], self.outputs))
+        return x @ kernel + self.weight("bias", (self.outputs,))
+
+
+class NormRelu(Layer):
+    """Batch normalisation and then ReLU, of `x` [examples, *spatial, channels]."""
+
+    channels: int
+
+    def setup(self) -> None:
+        shape = (self.channels,)
+        self.scale, self.shift = self.weight("scale", shape), self.weight("shift", shape)
+        self.mean = self.variable("batch_stats", "mean", jnp.zeros, shape, jnp.float32)
+        self.var = self.variable("batch_stats", "var", jnp.ones, shape, jnp.float32)
+
+    def __call__(self, x: Array, batch: Batch | None) -> Array:
+        mean, var = moments = batch_moments(x, batch) if batch else self.running_moments()
+        if batch:
+            self.track(moments, batch.size * math.prod(x.shape[1:-1]))
+        normalized = (x - mean) * lax.rsqrt(var + self.conventions.epsilon)
+        return nn.relu(normalized * self.scale + self.shift).astype(x.dtype)
+
+    def running_moments(self) -> Moments:
+        return Moments(self.mean.value, self.var.value)
+
+    def track(self, moments: Moments, count: Array) -> None:
+        """Move the running statistics toward a batch's, which come from `count` values each."""
+        if self.is_initializing():
+            return
+        mean, var = lax.stop_gradient(moments)
+        if self.conventions.unbiased_variance:
+            var = var * (count / jnp.maximum(count - 1, 1))
+        keep = self.conventions.momentum
+        self.mean.value = keep * self.mean.value + (1 - keep) * mean
+        self.var.value = keep * self.var.value + (1 - keep) * var
+
+
+def dropout_stream(name: str) -> int:
+    """The number that sets one layer's dropout masks apart from the other layers'."""
+    return zlib.crc32(name.encode())
+
+
+def dropout(x: Array, rate: float, name: str, batch: Batch | None) -> Array:
+    """Inverted, element-wise dropout of `x` [examples, *spatial, channels] at the layer `name`."""
+    if batch is None or not rate:
+        return x
+    factor = dropout_factor(batch.seeds, dropout_stream(name), rate, x.shape, channel_axis=-1)
+    return (x * factor).astype(x.dtype)

@@ -1,0 +1,92 @@
+"""What every network shares: its settings, its calling convention and its head."""
+
+from typing import Any, Generic, TypeVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+from densenet_jax.architectures import Architecture
+from densenet_jax.initialization import Scheme
+from densenet_jax.layers import Conventions, Dense, dropout
+from densenet_jax.ops.batch import Batch, sum_over_devices
+from densenet_jax.ops.dropout import example_seeds
+from densenet_jax.ops.pooling import global_pool
+
+# {"params" or "batch_stats": {layer: {variable: array}}}
+Variables = dict[str, dict[str, dict[str, Any]]]
+ArchitectureT = TypeVar("ArchitectureT", bound=Architecture)
+
+
+def is_head(layer: str) -> bool:
+    """Whether the layer of this name comes after global pooling."""
+    return layer.startswith("head_")
+
+
+class Network(nn.Module, Generic[ArchitectureT]):
+    """A body that makes feature maps, global pooling, and a dense head.
+
+    Every method that takes `x` expects [examples, *spatial, channels], with 1 to 3 spatial axes.
+    With `train`, it uses batch moments, updates "batch_stats", and needs a "dropout" key if the
+    architecture has dropout. `mask` [examples] is 0 for padding, which no moment then sees.
+    """
+
+    architecture: ArchitectureT
+    outputs: int = 10
+    init_scheme: Scheme = "fan-in"
+    momentum: float = 0.9  # The share of the old running statistics that an update keeps.
+    unbiased_variance: bool = True  # Of the running statistics only.
+    dtype: DTypeLike = jnp.float32  # Of feature maps. Variables and the head stay float32.
+    axis_name: str | None = None  # The devices that share each batch, if any.
+
+    def __call__(self, x: Array, train: bool = False, mask: Array | None = None) -> Array:
+        """Logits or values [examples, outputs]."""
+        batch = self._batch(len(x), mask) if train else None
+        return self._head(self._pool(self._maps(x, batch)), batch)
+
+    def feature_maps(self, x: Array) -> Array:
+        """The body's last activations [examples, *spatial, channels], in evaluation mode."""
+        return self._maps(x, None)
+
+    def features(self, x: Array) -> Array:
+        """The head's input [examples, features], in evaluation mode."""
+        return self._pool(self._maps(x, None))
+
+    def head(self, features: Array, train: bool = False) -> Array:
+        """Logits or values [examples, outputs] from `features` [examples, features]."""
+        return self._head(features, self._batch(len(features), None) if train else None)
+
+    def body(self, x: Array, batch: Batch | None) -> Array:
+        """Each network's own part: from inputs to the last activations, both channels-last."""
+        raise NotImplementedError
+
+    @property
+    def conventions(self) -> Conventions:
+        epsilon = self.architecture.norm_epsilon
+        return Conventions(self.init_scheme, epsilon, self.momentum, self.unbiased_variance)
+
+    def _pool(self, maps: Array) -> Array:
+        return global_pool(maps.astype(jnp.float32), self.architecture.pooling)
+
+    def _maps(self, x: Array, batch: Batch | None) -> Array:
+        self.architecture.check_input(x.shape[1:])
+        x = dropout(jnp.asarray(x, self.dtype), self.architecture.input_dropout, "input", batch)
+        return self.body(x, batch)
+
+    @nn.compact
+    def _head(self, x: Array, batch: Batch | None) -> Array:
+        for number, units in enumerate(self.architecture.head_units, 1):
+            x = nn.relu(Dense(self.conventions, units, name=f"head_hidden{number}")(x))
+        x = dropout(x, self.architecture.head_dropout, "head", batch)
+        return Dense(self.conventions, self.outputs, name="head_output")(x)
+
+    def _batch(self, examples: int, mask: Array | None) -> Batch:
+        mask = jnp.ones(examples, jnp.float32) if mask is None else mask.astype(jnp.float32)
+        design = self.architecture
+        drops = design.dropout or design.input_dropout or design.head_dropout
+        key = self.make_rng("dropout") if drops else jax.random.key(0)
+        first = 0 if self.axis_name is None else lax.axis_index(self.axis_name) * examples
+        seeds = example_seeds(key, first + jnp.arange(examples))
+        return Batch(mask, seeds, sum_over_devices(mask.sum(), self.axis_name), self.axis_name)

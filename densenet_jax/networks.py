@@ -1,0 +1,55 @@
+"""From an architecture to its Flax module and its variables."""
+
+from functools import lru_cache
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from densenet_jax import densenet, densenet_fast
+from densenet_jax.architectures import Architecture, WideResNetArchitecture
+from densenet_jax.errors import UserError
+from densenet_jax.initialization import Scheme, Shape, draw
+from densenet_jax.network import Network, Variables
+from densenet_jax.wide_resnet import WideResNet
+
+Formulation = Literal["fast", "standard"]
+_DENSENETS = {"fast": densenet_fast.DenseNet, "standard": densenet.DenseNet}
+
+
+def build_network(
+    architecture: Architecture, outputs: int, formulation: Formulation = "fast"
+) -> Network[Any]:
+    """The module with its default settings; `clone` changes them."""
+    if formulation not in _DENSENETS:
+        raise UserError(f"unknown formulation {formulation!r}: choose fast or standard")
+    if isinstance(architecture, WideResNetArchitecture):
+        return WideResNet(architecture, outputs)
+    return _DENSENETS[formulation](architecture, outputs)
+
+
+@lru_cache(maxsize=8)
+def variable_shapes(architecture: Architecture, input_shape: Shape, outputs: int) -> Variables:
+    """A `jax.ShapeDtypeStruct` in place of each variable, for examples [*spatial, channels].
+
+    Nothing is allocated. The result is shared between callers, so it must not be changed.
+    """
+    network = build_network(architecture, outputs, "standard")
+    example = jax.ShapeDtypeStruct((1, *input_shape), np.float32)
+    shapes: Variables = jax.eval_shape(lambda x: network.init(jax.random.key(0), x), example)
+    return shapes
+
+
+def initial_variables(
+    architecture: Architecture, input_shape: Shape, outputs: int, scheme: Scheme, seed: int
+) -> Variables:
+    """New NumPy variables, distributed as `Network.init` draws them but without compiling."""
+    rng = np.random.default_rng(seed)
+
+    def initial(path: Any, variable: jax.ShapeDtypeStruct) -> np.ndarray:
+        value = draw(scheme, path[-1].key, variable.shape, rng.standard_normal, rng.random)
+        return np.asarray(value, np.float32)
+
+    shapes = variable_shapes(architecture, input_shape, outputs)
+    variables: Variables = jax.tree.map_with_path(initial, shapes)
+    return variables

@@ -1,0 +1,1 @@
+"""Array operations: arrays in, arrays out, for any number of spatial dimensions."""

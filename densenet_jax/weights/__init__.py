@@ -1,0 +1,1 @@
+"""Weight files: our own format, and conversion from and to others."""

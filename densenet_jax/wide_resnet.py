@@ -1,0 +1,41 @@
+"""The Wide ResNet."""
+
+import flax.linen as nn
+from jax import Array
+
+from densenet_jax.architectures import WideResNetArchitecture
+from densenet_jax.initialization import Scheme
+from densenet_jax.layers import Conv, NormRelu, dropout
+from densenet_jax.network import Network
+from densenet_jax.ops.batch import Batch
+
+GROUPS = ((16, 1), (32, 2), (64, 2))  # Channels at width 1, and the first block's stride.
+
+
+class WideResNet(Network[WideResNetArchitecture]):
+    """Zagoruyko and Komodakis: Wide Residual Networks."""
+
+    init_scheme: Scheme = "wrn"
+
+    @nn.compact
+    def body(self, x: Array, batch: Batch | None) -> Array:
+        design = self.architecture
+        x = Conv(self.conventions, design.stem_channels, design.kernel_size, name="stem_conv")(x)
+        for group, (channels, stride) in enumerate(GROUPS, 1):
+            for block in range(1, design.blocks_per_group + 1):
+                name = f"group{group}_block{block}"
+                x = self.block(name, x, channels * design.width, stride if block == 1 else 1, batch)
+        return NormRelu(self.conventions, x.shape[-1], name="final_norm")(x, batch)
+
+    @nn.nowrap
+    def block(self, name: str, x: Array, channels: int, stride: int, batch: Batch | None) -> Array:
+        conventions, size = self.conventions, self.architecture.kernel_size
+        activated = NormRelu(conventions, x.shape[-1], name=f"{name}_first_norm")(x, batch)
+        y = Conv(conventions, channels, size, stride, name=f"{name}_first_conv")(activated)
+        y = NormRelu(conventions, channels, name=f"{name}_second_norm")(y, batch)
+        y = dropout(y, self.architecture.dropout, name, batch)
+        y = Conv(conventions, channels, size, name=f"{name}_second_conv")(y)
+        if stride > 1 or x.shape[-1] != channels:
+            # The authors' code projects the activation, though their figure shows the input.
+            x = Conv(conventions, channels, 1, stride, name=f"{name}_shortcut_conv")(activated)
+        return x + y
