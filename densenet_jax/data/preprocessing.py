@@ -15,6 +15,9 @@ class InputFormat:
     short_side: int | None = None
     interpolation: Literal["bicubic", "bilinear"] = "bicubic"
     columns: tuple[str, ...] = ()  # A table's input columns in order, if it had a header.
+    target_columns: tuple[str, ...] = ()  # Likewise its targets.
+    stretch: bool = False  # Whether series of any length are resampled to `shape`.
+    pixels: bool = True  # False if the values have a scale of their own, which no picture shares.
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,108 @@
+"""Arrays, in memory or in an `.npz` file."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from densenet_jax.data.dataset import Inputs
+from densenet_jax.data.examples import Examples, Request, Source, listing
+from densenet_jax.data.preprocessing import InputFormat
+from densenet_jax.errors import UserError
+from densenet_jax.files import read_npz
+
+MAX_COLOURS = 4
+NPZ_SPLITS = {"train": "train", "validation": "val", "test": "test"}
+
+
+def is_tensor(value: Any) -> bool:
+    """Whether this is PyTorch's, without importing it."""
+    return hasattr(value, "detach")
+
+
+def to_numpy(value: Any, origin: str) -> np.ndarray:
+    try:
+        array = np.asarray(value.detach().cpu() if is_tensor(value) else value)
+        # A pandas column of words arrives as objects.
+        return np.array(array.tolist()) if array.dtype == object else array
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{origin} is not an array of one shape: {error}") from error
+
+
+def raw_values(array: np.ndarray, origin: str, first_row: int = 0) -> np.ndarray:
+    """`array` [examples, ...] as uint8 or finite float32."""
+    if array.dtype == np.uint8:
+        return array
+    if array.dtype.kind not in "biuf":
+        raise UserError(f"{origin}: inputs must be real numbers, not {array.dtype}")
+    with np.errstate(over="ignore"):
+        array = array.astype(np.float32, copy=False)
+    if array.size and not np.isfinite([array.min(), array.max()]).all():
+        row = next(row for row, values in enumerate(array) if not np.isfinite(values).all())
+        raise UserError(
+            f"{origin}, row {first_row + row}: an input is NaN, infinite or too large for float32; "
+            "fill it in or remove the row"
+        )
+    return array
+
+
+def channels_last(
+    array: np.ndarray, origin: str, tensor: bool = False, expected: InputFormat | None = None
+) -> np.ndarray:
+    """A view of `array` as [examples, *spatial, channels]."""
+    if not 2 <= array.ndim <= 5 or 0 in array.shape[1:]:
+        raise UserError(
+            f"{origin}: inputs of shape {array.shape} are not [examples, *size, channels] "
+            "with one to three axes of size"
+        )
+    grey, moved = array[..., None], np.moveaxis(array, 1, -1)
+    for view in (array, grey, moved):
+        if expected and view.shape[1:] == expected.shape:
+            return view
+    first, last = array.shape[1], array.shape[-1]
+    could_be_plane = array.ndim == 3 and min(first, last) > MAX_COLOURS
+    if array.ndim == 2 or (could_be_plane and (first == last or array.dtype == np.uint8)):
+        return grey
+    return moved if first <= MAX_COLOURS < last or (tensor and first < last) else array
+
+
+def array_format(inputs: Inputs) -> InputFormat:
+    return InputFormat(inputs.shape[1:], pixels=inputs.dtype == np.uint8)
+
+
+def layout_notes(given: tuple[int, ...], read: tuple[int, ...]) -> tuple[str, ...]:
+    """Tells of an example's axes being read as anything but channels last."""
+    if given == read or len(given) == 1:
+        return ()
+    return (f"examples of shape {given} are read as {read}, channels last",)
+
+
+def from_arrays(
+    x: Any, y: Any, origin: str, expected: InputFormat | None, classes: tuple[str, ...] = ()
+) -> Source:
+    given = to_numpy(x, origin)
+    inputs = raw_values(channels_last(given, origin, is_tensor(x), expected), origin)
+    examples = Examples(origin, np.ascontiguousarray(inputs), to_numpy(y, origin), classes)
+    notes = layout_notes(given.shape[1:], inputs.shape[1:])
+    return Source({"train": examples}, array_format(inputs), notes=notes)
+
+
+def read_arrays(path: Path, request: Request) -> Source:
+    arrays = {name.lower(): array for name, array in read_npz(path).items()}
+    classes = tuple(np.ravel(arrays.get("class_names", ())).astype(str).tolist())
+    suffixes = {split: f"_{end}" for split, end in NPZ_SPLITS.items()}
+    suffixes = {
+        split: end for split, end in suffixes.items() if {f"x{end}", f"y{end}"} & {*arrays}
+    } or {"train": "" if "x" in arrays else "_train"}
+    sources = {}
+    for split, end in suffixes.items():
+        if missing := [name for name in (f"x{end}", f"y{end}") if name not in arrays]:
+            raise UserError(
+                f"{path} has no array {missing[0]} (it has {listing(list(arrays))}); "
+                "save x_train and y_train, and optionally x_test and y_test"
+            )
+        x, y = arrays[f"x{end}"], arrays[f"y{end}"]
+        sources[split] = from_arrays(x, y, f"{path} (x{end}, y{end})", request.format, classes)
+    first = next(iter(sources.values()))
+    splits = {split: source.splits["train"] for split, source in sources.items()}
+    return Source(splits if len(splits) > 1 else first.splits, first.format, notes=first.notes)

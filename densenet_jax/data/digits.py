@@ -1,0 +1,24 @@
+"""The 1,797 handwritten digits of 8x8 pixels that come with scikit-learn."""
+
+from pathlib import Path
+
+import numpy as np
+
+from densenet_jax.data.examples import Examples, Source
+from densenet_jax.data.preprocessing import InputFormat
+
+DIGIT_NAMES = tuple("0123456789")
+TEST_EXAMPLES = 360
+
+
+def read_digits(data_dir: Path) -> Source:
+    from sklearn.datasets import load_digits  # Slow to import.
+
+    digits = load_digits()
+    images = digits.images[..., None].astype(np.uint8)  # 0 to 16.
+    parts = {"train": slice(-TEST_EXAMPLES), "test": slice(-TEST_EXAMPLES, None)}
+    splits = {
+        split: Examples("digits", images[part], digits.target[part], DIGIT_NAMES)
+        for split, part in parts.items()
+    }
+    return Source(splits, InputFormat(images.shape[1:], pixels=False))

@@ -1,0 +1,100 @@
+"""Holding examples out, and taking a few of them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from densenet_jax.data.dataset import Dataset, Split
+from densenet_jax.errors import UserError
+from densenet_jax.tasks import Classification, Task
+
+VALIDATION_FRACTION = 0.1
+MAX_VALIDATION_EXAMPLES = 10_000
+LAST_HELD_OUT = {"cifar10": 5_000, "cifar100": 5_000}
+SVHN_HELD_OUT = 6_000
+SHUFFLED = frozenset({"cifar10", "cifar100", "svhn", "mnist", "fashion-mnist", "digits"})
+
+
+def with_test_split(dataset: Dataset, fraction: float, seed: int) -> Dataset:
+    """`dataset` with a stratified `fraction` held out for testing, unless it has test data."""
+    if not 0 <= fraction < 1:
+        raise UserError(f"the test fraction must be at least 0 and below 1, not {fraction}")
+    if dataset.test is not None or fraction == 0:
+        return dataset
+    count = round(fraction * len(dataset.train))
+    train, test = _hold_out(dataset, count, seed, "give --test-fraction 0")
+    note = f"no test data was given, so {len(test):,} examples are held out for testing"
+    return replace(dataset, train=train, test=test, notes=(*dataset.notes, note))
+
+
+def with_validation_split(dataset: Dataset, seed: int) -> Dataset:
+    """`dataset` with validation data: its own, the papers', or a stratified tenth."""
+    if dataset.validation is not None:
+        return dataset
+    size = len(dataset.train)
+    tenth = round(VALIDATION_FRACTION * size)
+    if dataset.name in LAST_HELD_OUT:
+        # A tenth is that same number for the whole set, and leaves most of a limited one.
+        kept = size - max(1, min(LAST_HELD_OUT[dataset.name], tenth))
+        train, validation = dataset.train[np.arange(kept)], dataset.train[np.arange(kept, size)]
+    else:
+        count = min(tenth, SVHN_HELD_OUT if dataset.name == "svhn" else MAX_VALIDATION_EXAMPLES)
+        train, validation = _hold_out(dataset, count, seed, "leave out --validate")
+    return replace(dataset, train=train, validation=validation)
+
+
+def limited(
+    dataset: Dataset, train_limit: int | None, test_limit: int | None, seed: int
+) -> Dataset:
+    """At most so many training and test examples, with as many of the classes as fit."""
+
+    def take(split: Split, limit: int | None) -> Split:
+        if limit is None or limit >= len(split):
+            return split
+        if limit < 1:
+            raise UserError(f"a limit on examples must be at least 1, not {limit}")
+        if dataset.name in SHUFFLED:
+            return split[np.arange(limit)]
+        order, _ = _stratified_order(dataset.task, split, seed)
+        return split[np.sort(order[:limit])]
+
+    test = None if dataset.test is None else take(dataset.test, test_limit)
+    return replace(dataset, train=take(dataset.train, train_limit), test=test)
+
+
+def _hold_out(dataset: Dataset, count: int, seed: int, mend: str) -> tuple[Split, Split]:
+    """What stays and what is held out. Every class keeps an example to train on."""
+    order, classes = _stratified_order(dataset.task, dataset.train, seed)
+    kept = max(len(order) - max(count, 1), classes)
+    if kept == len(order):
+        raise UserError(f"{dataset.name} has too few examples to hold any out; add more, or {mend}")
+    return dataset.train[np.sort(order[:kept])], dataset.train[np.sort(order[kept:])]
+
+
+def _stratified_order(task: Task, split: Split, seed: int) -> tuple[np.ndarray, int]:
+    """A random order, and the number of classes.
+
+    It starts with one example of each class, and any start of it has the classes in proportion.
+    scikit-learn's splitters refuse a class of one example, or more classes than held-out places.
+    """
+    shuffled = np.random.default_rng(seed).permutation(len(split))
+    groups = _strata(task, split.targets)[shuffled]
+    by_group = np.argsort(groups, kind="stable")
+    _, starts, sizes = np.unique(groups[by_group], return_index=True, return_counts=True)
+    rank = np.empty(len(split))
+    rank[by_group] = np.arange(len(split)) - np.repeat(starts, sizes)
+    share = np.empty(len(split))
+    share[by_group] = np.repeat(1 / sizes, sizes)
+    position = np.where(rank == 0, 0, (rank + 0.5) * share)
+    return shuffled[np.argsort(position, kind="stable")], len(sizes)
+
+
+def _strata(task: Task, targets: np.ndarray) -> np.ndarray:
+    """A group for each example: its class, its rarest label, or its first target's quantile."""
+    if isinstance(task, Classification):
+        return targets
+    if task.kind == "multilabel":
+        rarity = targets / np.maximum(targets.sum(0), 1)
+        return np.where(targets.any(1), rarity.argmax(1), -1)
+    bins = min(10, len(targets) // 10 + 1)
+    return np.asarray(targets[:, 0].argsort(kind="stable").argsort() * bins // len(targets))

@@ -1,0 +1,45 @@
+"""The per-channel mean and standard deviation that inputs are standardised with."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from densenet_jax.data.dataset import Inputs, Stream, read
+from densenet_jax.data.preprocessing import Normalization
+
+CHUNK_VALUES = 1 << 18  # Stays in the processor's cache.
+STREAM_SAMPLE = 512
+
+CIFAR10_NORMALIZATION = Normalization(
+    mean=(125.306918046875, 122.950394140625, 113.86538318359375),
+    std=(62.99321927813685, 62.088707640014405, 66.70489964063101),
+)
+
+
+def measure_normalization(inputs: Inputs) -> Normalization:
+    """Exact for an array, and from a fixed sample of a stream. A constant channel gets std 1."""
+    count, sums, squares = 0, 0.0, 0.0
+    origin = None
+    for planes in _chunks(inputs):
+        # Measuring from a value of the data keeps a large offset from cancelling the variance.
+        origin = planes[:, 0].copy() if origin is None else origin
+        planes -= origin[:, None]
+        count += planes.shape[1]
+        sums += planes.sum(1)
+        squares += np.einsum("cv,cv->c", planes, planes)
+    offset = np.asarray(sums) / count
+    std = np.sqrt(np.maximum(np.asarray(squares) / count - offset**2, 0))
+    return Normalization(tuple((origin + offset).tolist()), tuple(np.where(std, std, 1).tolist()))
+
+
+def _chunks(inputs: Inputs) -> Iterator[np.ndarray]:
+    """Fresh float64 arrays [channels, values]."""
+    indices = np.arange(len(inputs))
+    step = max(1, CHUNK_VALUES // math.prod(inputs.shape[1:]))
+    if isinstance(inputs, Stream):
+        indices = np.sort(np.random.default_rng(0).permutation(indices)[:STREAM_SAMPLE])
+        step = max(step, 8)
+    for start in range(0, len(indices), step):
+        chunk = read(inputs, indices[start : start + step])
+        yield chunk.reshape(-1, chunk.shape[-1]).T.astype(np.float64, order="C")
