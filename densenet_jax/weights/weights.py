@@ -16,3 +16,8 @@ class Weights:
     format: InputFormat
     normalization: Normalization | None  # None if the file held none, as Lasagne's do not.
     names_known: bool = True  # False if the file named no classes, so that they are just numbered.
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    """Names for outputs that a file did not name."""
+    return tuple(map(str, range(count)))

@@ -1,0 +1,124 @@
+"""Starting from trained weights on other data: other outputs, channels or head."""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+from densenet_jax.architectures import Architecture
+from densenet_jax.data.preprocessing import InputFormat, Normalization
+from densenet_jax.errors import UserError
+from densenet_jax.initialization import Scheme
+from densenet_jax.network import Variables, is_head
+from densenet_jax.networks import initial_variables, variable_shapes
+from densenet_jax.tasks import Regression, Task
+from densenet_jax.weights.folding import Layer, with_epsilon, with_target_scaling
+from densenet_jax.weights.weights import Weights
+
+DROPOUT_FIELDS = ("dropout", "input_dropout", "head_dropout")
+_FREE_FIELDS = (*DROPOUT_FIELDS, "pooling", "head_units", "epsilon")
+
+
+def adapted(
+    weights: Weights,
+    architecture: Architecture,
+    task: Task,
+    format: InputFormat,
+    scheme: Scheme,
+    seed: int,
+) -> tuple[Variables, list[str]]:
+    """Variables for training `architecture` on such data, and notes on what had to change.
+
+    `task` is already fitted to the new targets. `scheme` and `seed` draw a new head, if needed.
+    """
+    _require_same_body(weights.architecture, architecture)
+    (*old_sides, old_channels), (*sides, channels) = weights.format.shape, format.shape
+    if len(sides) != len(old_sides):
+        raise UserError(
+            f"the weights are for {len(old_sides)}D inputs and the data is {len(sides)}D: "
+            "give other weights, or train without any"
+        )
+    variables = with_epsilon(
+        weights.variables, weights.architecture.norm_epsilon, architecture.norm_epsilon
+    )
+    params, notes = variables["params"], []
+    if channels != old_channels:
+        kernel = _channel_shares(old_channels, channels) @ params["stem_conv"]["kernel"]
+        params["stem_conv"] = {"kernel": kernel.astype(np.float32)}
+        notes.append(f"adapted the first convolution from {old_channels} to {channels} channels")
+
+    head, network = _head(variables), (architecture, format.shape, len(task.names))
+    same_task = _same_task(weights, task)
+    if same_task and _shapes(head) == _shapes(_head(variable_shapes(*network))):
+        head["head_output"] = _carried_over(head["head_output"], weights, task)
+    else:
+        head = _head(initial_variables(*network, scheme, seed))
+        reason = "had another shape" if same_task else "was trained for other targets"
+        notes.append(f"replaced the head, which {reason}, with a new one")
+    body = {name: layer for name, layer in params.items() if not is_head(name)}
+    return variables | {"params": body | head}, notes
+
+
+def adapted_normalization(normalization: Normalization, channels: int) -> Normalization:
+    """Statistics for `channels`: each takes those of the channels whose kernels it takes."""
+
+    def spread(values: tuple[float, ...]) -> tuple[float, ...]:
+        feeds = _channel_shares(len(values), channels) > 0
+        return tuple((feeds @ np.array(values) / feeds.sum(1)).tolist())
+
+    return Normalization(spread(normalization.mean), spread(normalization.std))
+
+
+def _channel_shares(old: int, new: int) -> np.ndarray:
+    """[new, old]: the share of each old channel's kernel that each new channel takes.
+
+    More channels repeat the old ones in turn, and fewer add them up. Every kernel is shared out
+    whole, so an input whose channels are equal gives the response that it gave before.
+    """
+    period = min(old, new)
+    feeds = np.arange(new)[:, None] % period == np.arange(old) % period
+    return np.asarray(feeds / feeds.sum(0))
+
+
+def _require_same_body(old: Architecture, new: Architecture) -> None:
+    if type(old) is not type(new):
+        raise UserError(f"the weights are of a {old}, not a {new}: leave the model's options out")
+    ours, theirs = dataclasses.asdict(old), dataclasses.asdict(new)
+    differences = [
+        f"{name.replace('_', ' ')} {value}, not {theirs[name]}"
+        for name, value in ours.items()
+        if name not in _FREE_FIELDS and value != theirs[name]
+    ]
+    if differences:
+        raise UserError(
+            f"the weights are of a {old}, with {'; '.join(differences)}: "
+            "leave the model's options out, or give other weights"
+        )
+
+
+def _same_task(weights: Weights, task: Task) -> bool:
+    old = weights.task
+    if old.kind != task.kind or len(old.names) != len(task.names):
+        return False
+    return not weights.names_known or sorted(old.names) == sorted(task.names)
+
+
+def _carried_over(layer: Layer, weights: Weights, task: Task) -> Layer:
+    """The output layer, in the order and the target scaling of `task`."""
+    old = weights.task
+    order = np.arange(len(task.names))
+    if weights.names_known:
+        order[np.argsort(task.names, kind="stable")] = np.argsort(old.names, kind="stable")
+    layer = {name: value[..., order] for name, value in layer.items()}
+    if not (isinstance(old, Regression) and isinstance(task, Regression)):
+        return layer
+    mean, std = (tuple(np.broadcast_to(part, order.shape)[order]) for part in (old.mean, old.std))
+    return with_target_scaling(layer, Regression(task.names, mean, std), task)
+
+
+def _head(variables: Variables) -> dict[str, Layer]:
+    return {name: layer for name, layer in variables["params"].items() if is_head(name)}
+
+
+def _shapes(layers: dict[str, Layer]) -> object:
+    return jax.tree.map(lambda variable: variable.shape, layers)

@@ -1,0 +1,35 @@
+"""Our own format: named arrays and a JSON description. docs/weights.md specifies it."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from densenet_jax.errors import UserError
+from densenet_jax.weights.assembling import Layout, assembled
+from densenet_jax.weights.description import describe, described
+from densenet_jax.weights.weights import Weights
+
+DESCRIPTION_KEY = "description"
+_LAYOUT = Layout(key=lambda *path: "/".join(path))
+
+
+def to_arrays(weights: Weights) -> dict[str, np.ndarray]:
+    """The content of a weights file."""
+    return {DESCRIPTION_KEY: np.array(describe(weights)), **_LAYOUT.arrays(weights.variables)}
+
+
+def from_arrays(arrays: Mapping[str, np.ndarray], source: str) -> Weights:
+    """The model in a weights file or a checkpoint, which messages call `source`."""
+    if DESCRIPTION_KEY not in arrays:
+        held = ", ".join(f"{key!r:.30}" for key in list(arrays)[:4]) or "nothing"
+        raise UserError(
+            f"{source} is not a weights file (it holds {held}): give one that --save-weights wrote"
+        )
+    model = described(str(arrays[DESCRIPTION_KEY]), source)
+    variables = {
+        key: array
+        for key, array in arrays.items()
+        if key not in (DESCRIPTION_KEY, "errors")
+        and not key.startswith(("checkpoint/", "history/"))
+    }
+    return assembled(model, variables, _LAYOUT, source)

@@ -1,0 +1,145 @@
+"""The tensors of torchvision's and timm's DenseNets: their keys, their layout and their files."""
+
+import argparse
+import re
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from densenet_jax.architectures import DenseNetArchitecture
+from densenet_jax.errors import UserError
+from densenet_jax.network import Variables
+from densenet_jax.weights.assembling import Layout, required
+
+EPSILON = 1e-5
+_COUNTER = "num_batches_tracked"  # PyTorch reads it only when a norm layer has no momentum.
+_LAYERS = {
+    "stem_(conv|norm)": r"features.\g<1>0",
+    r"block(\d+)_layer(\d+)_bottleneck_(conv|norm)": r"features.denseblock\1.denselayer\2.\g<3>1",
+    r"block(\d+)_layer(\d+)_(conv|norm)": r"features.denseblock\1.denselayer\2.\g<3>2",
+    r"transition(\d+)_(conv|norm)": r"features.transition\1.\2",
+    "final_norm": "features.norm5",
+    "head_output": "classifier",
+}
+_VARIABLES = {
+    "kernel": "weight",
+    "bias": "bias",
+    "scale": "weight",
+    "shift": "bias",
+    "mean": "running_mean",
+    "var": "running_var",
+}
+
+
+def _key(collection: str, layer: str, name: str) -> str:
+    matches = ((re.fullmatch(ours, layer), theirs) for ours, theirs in _LAYERS.items())
+    module = next(match.expand(theirs) for match, theirs in matches if match)
+    return f"{module}.{_VARIABLES.get(name, name)}"
+
+
+LAYOUT = Layout(_key, outputs_first=True)
+
+
+def to_tensors(variables: Variables) -> dict[str, np.ndarray]:
+    """Every key that `load_state_dict(strict=True)` asks for."""
+    counters = {
+        _key("batch_stats", layer, _COUNTER): np.zeros((), np.int64)
+        for layer in variables["batch_stats"]
+    }
+    return LAYOUT.arrays(variables) | counters
+
+
+def inferred(
+    tensors: Mapping[str, np.ndarray], source: str
+) -> tuple[DenseNetArchitecture, int, int]:
+    """The architecture, input channels and outputs that the keys and shapes imply."""
+    last_layers: Counter[int] = Counter()
+    for key in tensors:
+        if match := re.match(r"features\.denseblock(\d{1,3})\.denselayer(\d{1,3})\.", key):
+            last_layers[int(match[1])] = max(last_layers[int(match[1])], int(match[2]))
+    if not last_layers:
+        raise UserError(
+            f"{source} is not a torchvision or timm DenseNet: "
+            "none of its keys starts with features.denseblock1.denselayer1"
+        )
+    stem_channels, channels, *_ = required(tensors, "features.conv0.weight", 4, source).shape
+    first_layer = required(tensors, "features.denseblock1.denselayer1.conv2.weight", 4, source)
+    design = DenseNetArchitecture(
+        blocks=tuple(max(1, last_layers[block + 1]) for block in range(max(*last_layers, 1))),
+        growth_rate=len(first_layer),
+        stem_channels=stem_channels,
+        stem="imagenet",
+        bottleneck=True,
+        compression=0.5,
+        epsilon=EPSILON,
+    )
+    return design, channels, len(required(tensors, "classifier.weight", 2, source))
+
+
+def read(path: Path, source: str) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """A file's tensors under today's keys, and its metadata."""
+    try:
+        path.open("rb").close()
+    except OSError as error:
+        raise UserError(f"cannot read {source}: {error.strerror}") from error
+    if path.suffix.lower() == ".safetensors":
+        tensors, metadata = _read_safetensors(path, source)
+    else:
+        tensors, metadata = _read_pickle(path, source), {}
+    current = {_respelled(key): value for key, value in tensors.items()}
+    return {key: value for key, value in current.items() if not key.endswith(_COUNTER)}, metadata
+
+
+def _respelled(key: str) -> str:
+    """Without the prefixes of `DataParallel` and `torch.compile`, and `norm1` for `norm.1`."""
+    return re.sub(
+        r"\b(norm|conv)\.([12])\.", r"\1\2.", re.sub(r"^(module\.|_orig_mod\.)+", "", key)
+    )
+
+
+def _read_safetensors(path: Path, source: str) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, framework="numpy") as file:
+            tensors = {key: file.get_tensor(key) for key in file.offset_keys()}
+            metadata = file.metadata() or {}
+    except (SafetensorError, OSError, TypeError, AttributeError) as error:
+        raise UserError(f"{source} is not a whole .safetensors file: {error}") from error
+    # NumPy does not count bfloat16 among its floating-point types.
+    return {
+        key: tensor.astype(np.float32) if tensor.dtype.name == "bfloat16" else tensor
+        for key, tensor in tensors.items()
+    }, metadata
+
+
+def _read_pickle(path: Path, source: str) -> dict[str, np.ndarray]:
+    try:
+        import torch
+    except ImportError as error:
+        raise UserError(
+            f"reading {source} needs PyTorch: install torch, or give a .safetensors file"
+        ) from error
+
+    try:
+        # timm's training checkpoints hold their flags in a Namespace, which is plain data.
+        with torch.serialization.safe_globals([argparse.Namespace]), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # About pickle protocols, in many lines.
+            content = torch.load(path, map_location="cpu", weights_only=True)
+        for wrapper in ("state_dict", "model_state_dict", "model"):
+            content = content.get(wrapper, content)
+        tensors = {str(key): value for key, value in content.items() if torch.is_tensor(value)}
+        if sum(tensor.numel() for tensor in tensors.values()) > path.stat().st_size:
+            raise ValueError("its tensors are views that claim more values than the file holds")
+        return {
+            key: (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)
+            for key, tensor in tensors.items()
+        }
+    except Exception as error:  # Unpickling a damaged file can raise anything.
+        raise UserError(
+            f"{source} is not a whole state dict of plain tensors, and other objects could run "
+            "code: write it again with torch.save(model.state_dict(), ...)"
+        ) from error
