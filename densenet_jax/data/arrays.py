@@ -67,7 +67,10 @@ def channels_last(
 
 
 def array_format(inputs: Inputs) -> InputFormat:
-    return InputFormat(inputs.shape[1:], pixels=inputs.dtype == np.uint8)
+    pixels = inputs.dtype == np.uint8
+    if not pixels and isinstance(inputs, np.ndarray) and inputs.size:
+        pixels = bool(inputs.min() >= 0 and 127 < inputs.max() <= 255)
+    return InputFormat(inputs.shape[1:], pixels=pixels)
 
 
 def layout_notes(given: tuple[int, ...], read: tuple[int, ...]) -> tuple[str, ...]:

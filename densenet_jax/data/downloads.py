@@ -1,6 +1,5 @@
 """The official files of the named data sets: found in the data folder, or fetched into it."""
 
-import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,10 +27,6 @@ class Download:
     @property
     def name(self) -> str:
         return self.url.rpartition("/")[2]
-
-    def matches(self, path: Path) -> bool:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == self.sha256
 
     def fetch(self, folder: Path) -> Path:
         """The file in `folder`. Only a whole download with the right checksum gets its name."""

@@ -1,5 +1,6 @@
 """What a reader is asked for, and what it hands back before the labels are interpreted."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,11 +9,14 @@ import numpy as np
 from densenet_jax.data.dataset import Augmentation, Inputs
 from densenet_jax.data.preprocessing import InputFormat
 
+PICTURE_NAME = re.compile(r"\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[bgp]m)$", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Request:
     format: InputFormat | None = None  # That of a model, or of the training data, to read as.
     target: tuple[str, ...] = ()  # A table's target columns.
+    usual_target: tuple[str, ...] = ()  # Those to take, if they are there, when none are named.
     image_size: int | None = None
     labelled: bool = True  # False when predicting: targets need not be there.
 
@@ -36,9 +40,14 @@ class Source:
     splits: dict[str, Examples]  # "train", and perhaps "validation" and "test".
     format: InputFormat
     kind: str | None = None  # The task, if the source declares it.
+    target_names: tuple[str, ...] = ()
     augmentation: Augmentation | None = None  # None: a small shift.
     augment_by_default: bool = False
     notes: tuple[str, ...] = ()
+
+
+def is_picture(name: str) -> bool:
+    return PICTURE_NAME.search(name) is not None
 
 
 def listing(names: Sequence[object], most: int = 8) -> str:

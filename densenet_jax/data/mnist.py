@@ -30,29 +30,25 @@ class Mnist:
     checksums: dict[str, tuple[str, str]]  # As FILES.
     classes: tuple[str, ...]
     augmentation: Augmentation
+    # The two sets share their file names and sizes, but their first training labels differ.
+    lookalike: str
+    lookalike_labels: tuple[int, ...]
 
     def __call__(self, data_dir: Path) -> Source:
+        folder = data_dir / self.name
+        if not folder.is_dir() and (data_dir / FILES["train"][0]).is_file():
+            folder = data_dir
         splits = {}
         for split, names in FILES.items():
             images, labels = (
-                self._locate(Download(self.url + name, checksum), data_dir)
+                Download(self.url + name, checksum).fetch(folder)
                 for name, checksum in zip(names, self.checksums[split], strict=True)
             )
             inputs = _read_idx(images, axes=3)[..., None]
             splits[split] = Examples(str(labels), inputs, _read_idx(labels, axes=1), self.classes)
+        if tuple(splits["train"].labels[: len(self.lookalike_labels)]) == self.lookalike_labels:
+            raise UserError(f"{folder} holds {self.lookalike}, not {self.name}; change --data-dir")
         return Source(splits, InputFormat(inputs.shape[1:]), augmentation=self.augmentation)
-
-    def _locate(self, download: Download, data_dir: Path) -> Path:
-        """The two sets share their file names, so each has a subfolder, or shows its checksum."""
-        own, loose = data_dir / self.name, data_dir / download.name
-        if (own / download.name).is_file() or not loose.is_file():
-            return download.fetch(own)
-        if data_dir.name != self.name and not download.matches(loose):
-            raise UserError(
-                f"{loose} is not the official file of {self.name}; "
-                f"choose another --data-dir, or move it to {own} to use it all the same"
-            )
-        return loose
 
 
 def _read_idx(path: Path, axes: int) -> np.ndarray:
@@ -82,6 +78,8 @@ MNIST = Mnist(
     },
     DIGIT_NAMES,
     Augmentation(shift=2),
+    "fashion-mnist",
+    (9, 0, 0, 3, 0, 2, 7, 2),
 )
 FASHION_MNIST = Mnist(
     "fashion-mnist",
@@ -109,4 +107,6 @@ FASHION_MNIST = Mnist(
         "Ankle boot",
     ),
     Augmentation(flip=True, shift=2),
+    "mnist",
+    (5, 0, 4, 1, 9, 2, 1, 3),
 )

@@ -11,7 +11,7 @@ class InputFormat:
     """How a file or a table's row becomes a raw array. Pictures are on a scale of 0 to 255."""
 
     shape: tuple[int, ...]  # [*spatial, channels]
-    # A picture's short side is scaled to this, and its centre cut out. None: scale it to `shape`.
+    # A picture's short side is scaled to this, and its centre cut out. None: to cover `shape`.
     short_side: int | None = None
     interpolation: Literal["bicubic", "bilinear"] = "bicubic"
     columns: tuple[str, ...] = ()  # A table's input columns in order, if it had a header.

@@ -13,9 +13,11 @@ from densenet_jax.data.digits import read_digits
 from densenet_jax.data.downloads import data_folder
 from densenet_jax.data.examples import Examples, Request, Source
 from densenet_jax.data.mnist import FASHION_MNIST, MNIST
+from densenet_jax.data.pairs import from_pairs
 from densenet_jax.data.preprocessing import InputFormat
 from densenet_jax.data.svhn import read_svhn
 from densenet_jax.data.targets import choose_task, targets_for
+from densenet_jax.data.twins import TABLE_ENDINGS, training_file, twin_of
 from densenet_jax.errors import UserError
 from densenet_jax.files import PathLike
 from densenet_jax.tasks import Task
@@ -46,13 +48,22 @@ def load_dataset(
     `test` replaces the source's test split. With a model's `format`, pictures and tables are read
     as they were for that model. With its `known_task`, labels are mapped to that task's by name.
     """
-    request = Request(
-        format, (target,) if isinstance(target, str) else tuple(target or ()), image_size
-    )
-    name, found = _read(source, request, data_dir)
+    columns = (target,) if isinstance(target, str) else tuple(target or ())
+    usual = format.target_columns if format else ()
+    if not usual and known_task and known_task.kind != "classification":
+        usual = known_task.names
+    name = os.fspath(source)
+    found = _read(name, Request(format, columns, usual, image_size), data_dir, twin=test is None)
+    if columns and not found.format.target_columns:
+        raise UserError(f"--target names a table's columns, but {name} is no table; leave it out")
+    if image_size is not None and found.format.shape[:-1] != (image_size, image_size):
+        raise UserError(f"--image-size is for picture files, and {name} is not; leave it out")
     if test is not None:
-        _, other = _read(test, Request(found.format), data_dir)
-        found = _joined(found, "test", other)
+        found = _with_test(found, _read(os.fspath(test), _like(found), data_dir, twin=False))
+    elif "validation" in found.splits and "test" not in found.splits:
+        splits = {"train": found.splits["train"], "test": found.splits["validation"]}
+        note = f"there is no test split, so {splits['test'].origin} is the test data"
+        found = replace(found, splits=splits, notes=(*found.notes, note))
     return _assemble(name, found, task, known_task)
 
 
@@ -61,29 +72,82 @@ def as_dataset(
 ) -> Dataset:
     """A Dataset of a Dataset, an (x, y) tuple of arrays, or any source of (x, y) pairs."""
     if isinstance(train, Dataset):
-        return train
-    found = from_arrays(*train, "the training data", None)
-    if val is not None:
-        found = _joined(found, "validation", from_arrays(*val, "the validation data", found.format))
-    return _assemble("arrays", found, task, known_task)
+        dataset = train
+    else:
+        found = _from_python(train, "the training data", None)
+        dataset = _assemble("arrays", found, task, known_task)
+    if val is None:
+        return dataset
+    examples = _held_out(_from_python(val, "the validation data", dataset.format))
+    return replace(dataset, validation=_split(examples, dataset.task, dataset.format.shape))
 
 
-def _read(source: PathLike, request: Request, data_dir: PathLike | None) -> tuple[str, Source]:
-    name = os.fspath(source)
+def read_file(path: Path, request: Request) -> Source:
+    """Readers are imported late, so that the named sets need none of their libraries."""
+    if path.suffix.lower() == ".npz":
+        return read_arrays(path, request)
+    if path.suffix.lower() == ".ts":
+        from densenet_jax.data.ts import read_ts
+
+        return read_ts(path, request)
+    if path.suffix.lower() in TABLE_ENDINGS:
+        from densenet_jax.data.tables import read_tabular
+
+        return read_tabular(path, request)
+    raise UserError(f"{path} is of no known kind; give a folder, .npz, .ts, .csv, .tsv or .txt")
+
+
+def _read(name: str, request: Request, data_dir: PathLike | None, twin: bool) -> Source:
     if name in NAMED:
-        return name, NAMED[name](data_folder(data_dir))
-    return name, read_arrays(Path(name), request)
+        return NAMED[name](data_folder(data_dir))
+    if name.startswith("tfds:"):
+        from densenet_jax.data.tfds import read_tfds
+
+        return read_tfds(name.removeprefix("tfds:"), request, data_dir)
+    path = Path(name).expanduser()
+    if not name or not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on some names)
+        raise UserError(f"{name!r} is no file or folder, nor one of {', '.join(NAMED)}, tfds:NAME")
+    if path.is_dir():
+        archived = training_file(path)
+        if archived is None:
+            from densenet_jax.data.folders import read_folder
+
+            return read_folder(path, request)
+        path, twin = archived, True
+    source = read_file(path, request)
+    if twin and "test" not in source.splits and (other := twin_of(path)):
+        source = _with_test(source, read_file(other, _like(source)))
+        source = replace(source, notes=(*source.notes, f"the test data is {other}"))
+    return source
 
 
-def _joined(source: Source, split: str, other: Source) -> Source:
-    examples = other.splits.get("test", other.splits["train"])
-    return replace(source, splits={**source.splits, split: examples})
+def _from_python(source: Any, origin: str, expected: InputFormat | None) -> Source:
+    if isinstance(source, str | os.PathLike | Dataset):
+        raise UserError(f"{origin} must be arrays or (x, y) pairs; load_dataset reads files")
+    if isinstance(source, tuple) and len(source) == 2 and not isinstance(source[0], tuple):
+        return from_arrays(source[0], source[1], origin, expected)
+    return from_pairs(source, origin, expected)
+
+
+def _like(source: Source) -> Request:
+    return Request(source.format, usual_target=source.format.target_columns)
+
+
+def _held_out(source: Source) -> Examples:
+    return next(
+        source.splits[name] for name in ("test", "validation", "train") if name in source.splits
+    )
+
+
+def _with_test(source: Source, other: Source) -> Source:
+    splits = {**source.splits, "test": _held_out(other)}
+    return replace(source, splits=splits, notes=tuple(dict.fromkeys(source.notes + other.notes)))
 
 
 def _assemble(name: str, source: Source, kind: str | None, known_task: Task | None) -> Dataset:
     shape = source.format.shape
     task = known_task or choose_task(
-        source.splits["train"], kind or source.kind, source.format.target_columns
+        source.splits["train"], kind or source.kind, source.target_names
     )
     splits = {name: _split(examples, task, shape) for name, examples in source.splits.items()}
     return Dataset(

@@ -1,0 +1,172 @@
+"""Tables with one example a row: signals (CSV, TSV, UCR text), or lists of picture files."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from densenet_jax.data.cells import SAMPLE_ROWS, Table, column_key, read_table
+from densenet_jax.data.examples import Examples, Request, Source, is_picture, listing
+from densenet_jax.data.picture_stream import picture_source
+from densenet_jax.data.series import parse_series, stack_series, without_padding
+from densenet_jax.data.targets import number
+from densenet_jax.errors import UserError
+
+TARGET_NAMES = ("label", "class", "target")
+# A row number says nothing about a signal, and gives the class away if the table is sorted.
+IDENTIFIER = re.compile(r"|index|unnamed: 0|(.*[ _])?id")
+UCR_NAME = re.compile(r".*_(TRAIN|TEST)")
+
+
+def read_tabular(path: Path, request: Request) -> Source:
+    columns = request.format.columns if request.format else ()
+    table = read_table(path, (*TARGET_NAMES, *request.target, *request.usual_target, *columns))
+    sample = [cells for _, cells in islice(table.full_rows(), SAMPLE_ROWS)]
+    files = [column for column, cell in enumerate(sample[0]) if is_picture(cell)]
+    targets = _target_columns(table, request, sample, files)
+    names = _names(table)
+    target_columns = tuple(names[column] for column in targets)
+    if files:
+        source = _picture_list(table, request, files, targets)
+    else:
+        source = _signals(table, request, _input_columns(table, request, targets), targets)
+    notes = [f"{path}: skipped {table.title_lines} title line(s)"] if table.title_lines else []
+    if targets and not table.header and not request.usual_target:
+        notes.append(f"{path} has no header; the target is column {', '.join(target_columns)}")
+    return replace(
+        source,
+        format=replace(source.format, target_columns=target_columns),
+        target_names=target_columns if table.header else (),
+        notes=(*notes, *source.notes),
+    )
+
+
+def _names(table: Table) -> tuple[str, ...]:
+    """The header, or else the columns' numbers."""
+    return table.header or tuple(str(column + 1) for column in range(table.width))
+
+
+def _find(table: Table, wanted: Sequence[str]) -> list[int | None]:
+    """The column of each name, whatever its letter case."""
+    names = _names(table)
+    keys = list(map(column_key, names))
+    exact = {name: column for column, name in enumerate(names)}
+    alike = {key: column for column, key in enumerate(keys)}
+    exact_counts, alike_counts = Counter(names), Counter(keys)
+    for name in wanted:
+        if (exact_counts[name] or alike_counts[column_key(name)]) > 1:
+            raise UserError(f"{table.path} has several columns named {name!r}; rename them")
+    return [exact.get(name, alike.get(column_key(name))) for name in wanted]
+
+
+def _require(table: Table, wanted: Sequence[str], mend: str) -> list[int]:
+    found = _find(table, wanted)
+    if missing := [name for name, column in zip(wanted, found, strict=True) if column is None]:
+        raise UserError(
+            f"{table.path} has no column {listing(missing)} "
+            f"(it has {listing(_names(table))}); {mend}"
+        )
+    return [column for column in found if column is not None]
+
+
+def _target_columns(
+    table: Table, request: Request, sample: list[list[str]], files: list[int]
+) -> list[int]:
+    usual = [column for column in _find(table, request.usual_target) if column is not None]
+    if request.target:
+        chosen = _require(table, request.target, "check --target")
+        return usual if sorted(usual) == sorted(chosen) else chosen  # In the model's order.
+    if not request.labelled and (files or _is_bare(table, request, sample)):
+        return []
+    if usual and (len(usual) == len(request.usual_target) or not request.labelled):
+        return usual
+    if table.header:
+        named = [column for column in _find(table, TARGET_NAMES) if column is not None]
+        if len(named) == 1 or not request.labelled:
+            return named
+        raise UserError(
+            f"{table.path}: name the target column with --target; "
+            f"the columns are {listing(table.header[::-1])}, from the right"
+        )
+    first = 1 if files == [0] else 0
+    if first < table.width and _holds_classes(sample, first):
+        return [first]
+    raise UserError(
+        f"{table.path} has no header and its first column holds no classes; give the target "
+        f"column's number with --target (the last is {table.width})"
+    )
+
+
+def _holds_classes(sample: list[list[str]], column: int) -> bool:
+    return all((number(cells[column]) or 0) % 1 == 0 for cells in sample)
+
+
+def _is_bare(table: Table, request: Request, sample: list[list[str]]) -> bool:
+    """Whether a table to predict on has neither a header nor a target."""
+    if table.header or request.format is None:
+        return False
+    if request.format.stretch:
+        return not _holds_classes(sample, 0)
+    return table.width <= request.format.shape[0]
+
+
+def _input_columns(table: Table, request: Request, targets: list[int]) -> list[int]:
+    if table.header and request.format and request.format.columns:
+        inputs = _require(table, request.format.columns, "the training data had it")
+        if leaked := [table.header[column] for column in targets if column in inputs]:
+            raise UserError(f"{table.path}: {listing(leaked)} is an input; choose another --target")
+        return inputs
+    inputs = [
+        column
+        for column, name in enumerate(_names(table))
+        if column not in targets and not IDENTIFIER.fullmatch(column_key(name))
+    ]
+    if not inputs:
+        raise UserError(f"{table.path} has no columns of inputs beside the target")
+    return (
+        _require(table, [_names(table)[column] for column in inputs], "")
+        if table.header
+        else inputs
+    )
+
+
+def _signals(table: Table, request: Request, inputs: list[int], targets: list[int]) -> Source:
+    names = _names(table)
+    columns = tuple(names[column] for column in inputs)
+    # The UCR archive fills its shorter series up with NaN.
+    stretch = request.format and request.format.stretch
+    padded = not table.header and (stretch or UCR_NAME.fullmatch(table.path.stem))
+    series, labels, lines = [], [], []
+    for line, cells in table.full_rows():
+        values = [cells[column] for column in inputs]
+        values = without_padding(values) if padded else values
+        series.append([parse_series(values, f"{table.path}, row {line}", columns)])
+        labels.append([cells[column] for column in targets])
+        lines.append(line)
+    array, format, notes = stack_series(series, table.path, lines, request.format)
+    if table.header:
+        format = replace(format, columns=columns)
+    used = {*inputs, *targets}
+    if unused := [name for column, name in enumerate(names) if column not in used]:
+        notes = (*notes, f"{table.path}: columns not used: {listing(unused)}")
+    examples = Examples(str(table.path), array, np.array(labels, str), rows=lines)
+    return Source({"train": examples}, format, notes=notes)
+
+
+def _picture_list(table: Table, request: Request, files: list[int], targets: list[int]) -> Source:
+    if len(files) > 1:
+        names = [_names(table)[column] for column in files]
+        raise UserError(f"{table.path} lists pictures in the columns {listing(names)}; keep one")
+    paths, labels, lines = [], [], []
+    for line, cells in table.full_rows():
+        if not cells[files[0]]:
+            raise UserError(f"{table.path}, row {line} names no picture; add one or remove the row")
+        paths.append(str(table.path.parent / cells[files[0]].replace("\\", "/")))
+        labels.append([cells[column] for column in targets])
+        lines.append(line)
+    examples = Examples(str(table.path), np.array(paths, object), np.array(labels, str), rows=lines)
+    return picture_source({"train": examples}, request)

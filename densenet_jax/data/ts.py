@@ -1,0 +1,69 @@
+"""The `.ts` format of the UEA and Monash archives: `@` settings, then `channel:channel:target`."""
+
+from pathlib import Path
+
+import numpy as np
+
+from densenet_jax.data.cells import read_lines
+from densenet_jax.data.examples import Examples, Request, Source, listing
+from densenet_jax.data.series import parse_series, stack_series, without_padding
+from densenet_jax.errors import UserError
+
+
+def read_ts(path: Path, request: Request) -> Source:
+    settings, rows = _sections(path)
+
+    def enabled(name: str) -> bool:
+        return [word.lower() for word in settings.get(name, [])[:1]] == ["true"]
+
+    if enabled("@timestamps"):
+        raise UserError(f"{path} has time stamps; resample it to even steps and save it without")
+    kind = "classification" if enabled("@classlabel") else "regression"
+    labelled = enabled("@classlabel") or enabled("@targetlabel")
+    if request.labelled and not labelled:
+        raise UserError(f"{path} has no targets; it needs @classLabel true or @targetLabel true")
+    series, labels = [], []
+    for line, text in rows.items():
+        channels = text.split(":")
+        labels.append(channels.pop().strip() if labelled else "")
+        place = f"{path}, row {line}"
+        if not channels:
+            raise UserError(f"{place} has no target after a colon; is the file cut off?")
+        cells = ([cell.strip() for cell in channel.split(",")] for channel in channels)
+        series.append([parse_series(without_padding(values), place) for values in cells])
+    lines = list(rows)
+    equal = enabled("@equallength")
+    inputs, format, notes = stack_series(series, path, lines, request.format, equal)
+    declared = settings["@classlabel"][1:] if request.labelled and kind == "classification" else []
+    if declared:
+        labels = _as_declared(labels, declared, path, lines)
+    examples = Examples(str(path), inputs, np.array(labels), rows=lines)
+    return Source({"train": examples}, format, kind, notes=notes)
+
+
+def _sections(path: Path) -> tuple[dict[str, list[str]], dict[int, str]]:
+    """The settings by lower-case name, and the lines of data by number."""
+    settings: dict[str, list[str]] = {}
+    rows = {}
+    for line, text in enumerate(map(str.strip, read_lines(path)), 1):
+        if not text or text.startswith(("#", "%")):
+            continue
+        if "@data" in settings:
+            rows[line] = text
+        else:
+            name, *words = text.split()
+            settings[name.lower()] = words
+    if not rows:
+        raise UserError(f"{path} has no examples after a line @data; is it a whole .ts file?")
+    return settings, rows
+
+
+def _as_declared(labels: list[str], declared: list[str], path: Path, lines: list[int]) -> list[str]:
+    spellings = {name.casefold(): name for name in declared} | {name: name for name in declared}
+    for label, line in zip(labels, lines, strict=True):
+        if label not in spellings and label.casefold() not in spellings:
+            raise UserError(
+                f"{path}, row {line}: the class {label!r} is not among those of @classLabel "
+                f"({listing(declared)}); mend one or the other"
+            )
+    return [spellings.get(label) or spellings[label.casefold()] for label in labels]
