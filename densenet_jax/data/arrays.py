@@ -1,5 +1,6 @@
 """Arrays, in memory or in an `.npz` file."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from densenet_jax.errors import UserError
 from densenet_jax.files import read_npz
 
 MAX_COLOURS = 4
-NPZ_SPLITS = {"train": "train", "validation": "val", "test": "test"}
+NPZ_SPLITS = {"train": "_train", "validation": "_val", "test": "_test"}
 
 
 def is_tensor(value: Any) -> bool:
@@ -93,10 +94,12 @@ def from_arrays(
 def read_arrays(path: Path, request: Request) -> Source:
     arrays = {name.lower(): array for name, array in read_npz(path).items()}
     classes = tuple(np.ravel(arrays.get("class_names", ())).astype(str).tolist())
-    suffixes = {split: f"_{end}" for split, end in NPZ_SPLITS.items()}
-    suffixes = {
-        split: end for split, end in suffixes.items() if {f"x{end}", f"y{end}"} & {*arrays}
-    } or {"train": "" if "x" in arrays else "_train"}
+    present = {
+        split: end for split, end in NPZ_SPLITS.items() if {f"x{end}", f"y{end}"} & {*arrays}
+    }
+    # One split alone, whatever its name, is a source without splits.
+    alone = next(iter(present.values()), "" if "x" in arrays else "_train")
+    suffixes = {"train": "_train", **present} if len(present) > 1 else {"train": alone}
     sources = {}
     for split, end in suffixes.items():
         if missing := [name for name in (f"x{end}", f"y{end}") if name not in arrays]:
@@ -106,6 +109,5 @@ def read_arrays(path: Path, request: Request) -> Source:
             )
         x, y = arrays[f"x{end}"], arrays[f"y{end}"]
         sources[split] = from_arrays(x, y, f"{path} (x{end}, y{end})", request.format, classes)
-    first = next(iter(sources.values()))
     splits = {split: source.splits["train"] for split, source in sources.items()}
-    return Source(splits if len(splits) > 1 else first.splits, first.format, notes=first.notes)
+    return replace(sources["train"], splits=splits)

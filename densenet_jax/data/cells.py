@@ -5,20 +5,26 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
+
+import numpy as np
 
 from densenet_jax.data.examples import is_picture
 from densenet_jax.data.targets import MISSING, number
 from densenet_jax.errors import UserError
 
 MAX_TEXT_BYTES = 4 << 30
+MAX_LABEL_CHARACTERS = 1_000
 ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252"]
 SEPARATORS = [",", ";", "\t", "|", " "]
 SAMPLE_CHARACTERS = 50_000
 SAMPLE_ROWS = 50
 COMMA_NUMBER = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
-THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([,.])\d{3}")
+TYPESET_MINUS = re.compile(r"\N{MINUS SIGN}(?=\d)")
+TOTALS = frozenset({"total", "totals", "grand total", "sum", "average", "mean"})
 
 Row = tuple[int, list[str]]  # The line's number, and its cells without trailing empty ones.
 
@@ -34,7 +40,18 @@ def read_lines(path: Path) -> list[str]:
         raise UserError(f"cannot read {path}: {error.strerror}") from error
     if text is None or "\0" in str(text):
         raise UserError(f"{path} is not a text file; save it as CSV in UTF-8")
-    return str(text).splitlines(keepends=True)
+    return TYPESET_MINUS.sub("-", str(text)).splitlines(keepends=True)
+
+
+def label_array(labels: list[list[str]], path: Path, lines: list[int]) -> np.ndarray:
+    """Text [examples, columns]. Every entry takes the room of the longest, hence the limit."""
+    for cells, line in zip(labels, lines, strict=True):
+        if any(len(cell) > MAX_LABEL_CHARACTERS for cell in cells):
+            raise UserError(
+                f"{path}, row {line}: the target is over {MAX_LABEL_CHARACTERS:,} characters; "
+                "check the separators and --target"
+            )
+    return np.array(labels, str)
 
 
 def column_key(name: str) -> str:
@@ -63,40 +80,55 @@ class Table:
                 cells = list(map(str.strip, row))
                 while cells and not cells[-1]:
                     cells.pop()
+                if self.start + reader.line_num > line + 1 and self._swallows_a_row(cells):
+                    raise csv.Error("one cell runs over the rows below")
                 if cells:
                     yield line, cells
                 line = self.start + reader.line_num
         except csv.Error as error:
             raise UserError(f"{self.path}, row {line}: {error}; look for a stray quote") from error
 
+    def _swallows_a_row(self, cells: list[str]) -> bool:
+        return any(
+            0 < self.width - 1 <= cell.partition("\n")[2].count(self.separator) for cell in cells
+        )
+
     def full_rows(self) -> Iterator[Row]:
         """The rows, each with exactly `width` cells and its decimal commas made points."""
-        commas = self._has_decimal_commas()
+        commas = self._has_decimal_commas
+        totals = []
         for line, cells in self.rows():
             if len(cells) > self.width:
                 raise UserError(
                     f"{self.path}, row {line} has {len(cells)} cells but the table has "
                     f"{self.width} columns; look for a stray {self.separator!r}"
                 )
+            if cells[0].lower().rstrip(":") in TOTALS:
+                totals.append(line)
             cells += [""] * (self.width - len(cells))
             yield line, [_with_point(cell) for cell in cells] if commas else cells
+        if totals == [line]:
+            raise UserError(f"{self.path}, row {line} sums up the rows above it; remove it")
 
+    @cached_property
     def _has_decimal_commas(self) -> bool:
-        if self.separator == "," and not any('"' in line for line in self.lines):
+        mark = '"' if self.separator == "," else ","
+        if not any(mark in line for line in self.lines):
             return False
-        doubtful = None
+        certain = False
+        doubtful: dict[str, str] = {}  # The first `1,234` and the first `1.234`.
         for line, cells in self.rows():
             for cell in cells:
-                if "," in cell and COMMA_NUMBER.fullmatch(cell):
-                    if not THOUSANDS.fullmatch(cell):
-                        return True
-                    doubtful = doubtful or f"row {line}: the comma in {cell!r}"
-        if doubtful:
+                if grouped := THOUSANDS.fullmatch(cell):
+                    doubtful.setdefault(grouped[1], f"row {line}: the {grouped[1]!r} in {cell!r}")
+                else:
+                    certain = certain or COMMA_NUMBER.fullmatch(cell) is not None
+        if doubt := doubtful.get("." if certain else ","):
             raise UserError(
-                f"{self.path}, {doubtful} may mark decimals or thousands; "
+                f"{self.path}, {doubt} may mark decimals or thousands; "
                 "save the table with decimal points and no thousands separators"
             )
-        return False
+        return certain
 
 
 def read_table(path: Path, expected_names: Collection[str]) -> Table:
@@ -115,14 +147,10 @@ def read_table(path: Path, expected_names: Collection[str]) -> Table:
             f"{path} has no rows of numbers or of picture files; give one example a row, "
             "its cells separated by commas, semicolons or tabs"
         )
-    # Of the lines above the data, the fullest is the header and those before it are a title.
-    fullness = [min(_filled(cells), usual) for _, cells in rows[:first]]
-    top = max(reversed(range(first)), key=fullness.__getitem__, default=first)
-    if top == first or 2 * fullness[top] <= usual or _names_columns(rows[first:], expected_names):
-        top = first
-        if not _names_columns(rows[first:], expected_names):
-            width = _commonest([len(cells) for _, cells in rows[first:]])
-            return replace(table, width=width, start=rows[first][0], title_lines=first)
+    top = _header_row([cells for _, cells in rows], first, usual, expected_names)
+    if top is None:
+        width = _commonest([len(cells) for _, cells in rows[first:]])
+        return replace(table, width=width, start=rows[first][0], title_lines=first)
     if top + 1 == len(rows):
         raise UserError(f"{path} has a header but no examples")
     header = tuple(rows[top][1])
@@ -152,24 +180,27 @@ def _is_data(cells: list[str], usual: int) -> bool:
     return mostly_numbers or any(map(is_picture, cells))
 
 
-def _names_columns(rows: list[Row], expected_names: Collection[str]) -> bool:
-    """Whether the first row is a header even though it is mostly numbers, wavelengths say."""
-    cells, below = rows[0][1], [other for _, other in rows[1:]]
-    numbers = [cell for cell in cells if _is_number(cell)]
-    if len(numbers) == len(cells) > 3 and cells == list(map(str, range(len(cells)))):
-        return True  # As pandas names the columns of a bare array.
+def _header_row(
+    rows: list[list[str]], first: int, usual: int, expected_names: Collection[str]
+) -> int | None:
+    """The header's place, given that of the `first` row that looks like data."""
+    # That row may itself be a header of numbers, such as wavelengths, and a target's name.
+    cells, below = rows[first], rows[first + 1 :]
+    words = {
+        column: [other[column] for other in below if column < len(other)]
+        for column, cell in enumerate(cells)
+        if not _is_number(cell) and cell.lower() not in MISSING
+    }
     expected = set(map(column_key, expected_names))
-    for column, cell in enumerate(cells):
-        if _is_number(cell) or cell.lower() in MISSING:
-            continue
-        values = [other[column] for other in below if column < len(other)]
-        if column_key(cell) in expected and cell not in values:
-            return True
-        if (
-            values
-            and numbers
-            and all(map(_is_number, values))
-            and len(set(numbers)) == len(numbers)
-        ):
-            return True
-    return False
+    named_above = any(column_key(cell) in expected for other in rows[:first] for cell in other)
+    named = (column_key(cells[i]) in expected and cells[i] not in words[i] for i in words)
+    if any(named) and not named_above:
+        return first
+    # Otherwise it is the fullest line above, and those before it are a title.
+    fullness = [min(_filled(other), usual) for other in rows[:first]]
+    if fullness and 2 * max(fullness) > usual:
+        return max(reversed(range(first)), key=fullness.__getitem__)
+    ends = [words[column] for column in (0, len(cells) - 1) if words.get(column)]
+    word_over_numbers = any(all(map(_is_number, values)) for values in ends)
+    counted = len(cells) > 3 and cells == list(map(str, range(len(cells))))  # As pandas does.
+    return first if word_over_numbers or counted else None

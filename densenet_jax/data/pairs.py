@@ -40,10 +40,11 @@ class Pairs(Stream):
         self.shape, self.dtype = (len(self.positions), *self.example.shape), self.example.dtype
 
     def read(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> np.ndarray:
-        batch = np.empty((len(indices), *self.shape[1:]), self.dtype)
-        for row, position in enumerate(self.positions[indices].tolist()):
+        positions, rows = np.unique(self.positions[indices], return_inverse=True)
+        batch = np.empty((len(positions), *self.shape[1:]), self.dtype)
+        for row, position in enumerate(positions.tolist()):
             batch[row] = self.source.input(position)
-        return batch
+        return batch[rows]
 
     def __getitem__(self, indices: np.ndarray) -> Self:
         return replace(self, positions=self.positions[indices])

@@ -72,13 +72,16 @@ def as_dataset(
 ) -> Dataset:
     """A Dataset of a Dataset, an (x, y) tuple of arrays, or any source of (x, y) pairs."""
     if isinstance(train, Dataset):
-        dataset = train
+        dataset = train if known_task is None else _with_task(train, known_task)
     else:
         found = _from_python(train, "the training data", None)
         dataset = _assemble("arrays", found, task, known_task)
     if val is None:
         return dataset
-    examples = _held_out(_from_python(val, "the validation data", dataset.format))
+    if isinstance(val, Dataset):
+        examples = _relabelled(val, val.test or val.train, dataset.task)
+    else:
+        examples = _held_out(_from_python(val, "the validation data", dataset.format))
     return replace(dataset, validation=_split(examples, dataset.task, dataset.format.shape))
 
 
@@ -122,11 +125,29 @@ def _read(name: str, request: Request, data_dir: PathLike | None, twin: bool) ->
 
 
 def _from_python(source: Any, origin: str, expected: InputFormat | None) -> Source:
-    if isinstance(source, str | os.PathLike | Dataset):
+    if isinstance(source, str | os.PathLike):
         raise UserError(f"{origin} must be arrays or (x, y) pairs; load_dataset reads files")
     if isinstance(source, tuple) and len(source) == 2 and not isinstance(source[0], tuple):
         return from_arrays(source[0], source[1], origin, expected)
     return from_pairs(source, origin, expected)
+
+
+def _with_task(dataset: Dataset, task: Task) -> Dataset:
+    splits: dict[str, Any] = {
+        name: _split(_relabelled(dataset, split, task), task, dataset.format.shape)
+        for name in ("train", "validation", "test")
+        if (split := getattr(dataset, name))
+    }
+    return replace(dataset, task=task, **splits)
+
+
+def _relabelled(dataset: Dataset, split: Split, task: Task) -> Examples:
+    """`split` with labels that `task` can match by name."""
+    names = dataset.task.names
+    if dataset.task.kind == "classification":
+        return Examples(dataset.name, split.inputs, split.targets, names)
+    order = task.names if sorted(task.names) == sorted(names) else names
+    return Examples(dataset.name, split.inputs, split.targets[:, [*map(names.index, order)]])
 
 
 def _like(source: Source) -> Request:

@@ -33,9 +33,9 @@ def with_validation_split(dataset: Dataset, seed: int) -> Dataset:
         return dataset
     size = len(dataset.train)
     tenth = round(VALIDATION_FRACTION * size)
-    if dataset.name in LAST_HELD_OUT:
+    if dataset.name in LAST_HELD_OUT and tenth:
         # A tenth is that same number for the whole set, and leaves most of a limited one.
-        kept = size - max(1, min(LAST_HELD_OUT[dataset.name], tenth))
+        kept = size - min(LAST_HELD_OUT[dataset.name], tenth)
         train, validation = dataset.train[np.arange(kept)], dataset.train[np.arange(kept, size)]
     else:
         count = min(tenth, SVHN_HELD_OUT if dataset.name == "svhn" else MAX_VALIDATION_EXAMPLES)

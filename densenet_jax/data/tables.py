@@ -9,16 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
-from densenet_jax.data.cells import SAMPLE_ROWS, Table, column_key, read_table
+from densenet_jax.data.cells import SAMPLE_ROWS, Table, column_key, label_array, read_table
 from densenet_jax.data.examples import Examples, Request, Source, is_picture, listing
 from densenet_jax.data.picture_stream import picture_source
 from densenet_jax.data.series import parse_series, stack_series, without_padding
-from densenet_jax.data.targets import number
+from densenet_jax.data.targets import MISSING, number
 from densenet_jax.errors import UserError
 
 TARGET_NAMES = ("label", "class", "target")
 # A row number says nothing about a signal, and gives the class away if the table is sorted.
 IDENTIFIER = re.compile(r"|index|unnamed: 0|(.*[ _])?id")
+WORD_OR_DATE = re.compile(r"[^\W\d]|\d+([-/.])\d+\1\d\d+($|[ T])")
 UCR_NAME = re.compile(r".*_(TRAIN|TEST)")
 
 
@@ -33,7 +34,7 @@ def read_tabular(path: Path, request: Request) -> Source:
     if files:
         source = _picture_list(table, request, files, targets)
     else:
-        source = _signals(table, request, _input_columns(table, request, targets), targets)
+        source = _signals(table, request, _input_columns(table, request, sample, targets), targets)
     notes = [f"{path}: skipped {table.title_lines} title line(s)"] if table.title_lines else []
     if targets and not table.header and not request.usual_target:
         notes.append(f"{path} has no header; the target is column {', '.join(target_columns)}")
@@ -90,7 +91,7 @@ def _target_columns(
             return named
         raise UserError(
             f"{table.path}: name the target column with --target; "
-            f"the columns are {listing(table.header[::-1])}, from the right"
+            f"its {table.width} columns run from {table.header[0]!r} to {table.header[-1]!r}"
         )
     first = 1 if files == [0] else 0
     if first < table.width and _holds_classes(sample, first):
@@ -114,24 +115,29 @@ def _is_bare(table: Table, request: Request, sample: list[list[str]]) -> bool:
     return table.width <= request.format.shape[0]
 
 
-def _input_columns(table: Table, request: Request, targets: list[int]) -> list[int]:
+def _input_columns(
+    table: Table, request: Request, sample: list[list[str]], targets: list[int]
+) -> list[int]:
     if table.header and request.format and request.format.columns:
         inputs = _require(table, request.format.columns, "the training data had it")
         if leaked := [table.header[column] for column in targets if column in inputs]:
             raise UserError(f"{table.path}: {listing(leaked)} is an input; choose another --target")
         return inputs
-    inputs = [
-        column
-        for column, name in enumerate(_names(table))
-        if column not in targets and not IDENTIFIER.fullmatch(column_key(name))
-    ]
+    inputs = [column for column in range(table.width) if column not in targets]
+    if table.header:
+        names = [table.header[column] for column in inputs if _measures(table, column, sample)]
+        inputs = _require(table, names, "rename it")
     if not inputs:
-        raise UserError(f"{table.path} has no columns of inputs beside the target")
-    return (
-        _require(table, [_names(table)[column] for column in inputs], "")
-        if table.header
-        else inputs
-    )
+        raise UserError(f"{table.path} has no columns of numbers beside the target")
+    return inputs
+
+
+def _measures(table: Table, column: int, sample: list[list[str]]) -> bool:
+    """False for a column of identifiers, remarks or dates. One of mistyped numbers is an input."""
+    if IDENTIFIER.fullmatch(column_key(table.header[column])):
+        return False
+    cells = [row[column] for row in sample if row[column].lower() not in MISSING]
+    return not cells or not all(map(WORD_OR_DATE.match, cells))
 
 
 def _signals(table: Table, request: Request, inputs: list[int], targets: list[int]) -> Source:
@@ -153,7 +159,7 @@ def _signals(table: Table, request: Request, inputs: list[int], targets: list[in
     used = {*inputs, *targets}
     if unused := [name for column, name in enumerate(names) if column not in used]:
         notes = (*notes, f"{table.path}: columns not used: {listing(unused)}")
-    examples = Examples(str(table.path), array, np.array(labels, str), rows=lines)
+    examples = Examples(str(table.path), array, label_array(labels, table.path, lines), rows=lines)
     return Source({"train": examples}, format, notes=notes)
 
 
@@ -168,5 +174,7 @@ def _picture_list(table: Table, request: Request, files: list[int], targets: lis
         paths.append(str(table.path.parent / cells[files[0]].replace("\\", "/")))
         labels.append([cells[column] for column in targets])
         lines.append(line)
-    examples = Examples(str(table.path), np.array(paths, object), np.array(labels, str), rows=lines)
+    examples = Examples(
+        str(table.path), np.array(paths, object), label_array(labels, table.path, lines), rows=lines
+    )
     return picture_source({"train": examples}, request)

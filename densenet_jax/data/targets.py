@@ -1,6 +1,7 @@
 """From labels as people spell them to a task and its targets."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -80,6 +81,9 @@ def _checked_labels(examples: Examples) -> np.ndarray:
     labels = labels.reshape(count, -1)
     if labels.dtype.kind in "SU":
         labels = np.char.strip(np.char.decode(labels) if labels.dtype.kind == "S" else labels)
+        distinct, inverse = np.unique(labels, return_inverse=True)
+        composed = [unicodedata.normalize("NFC", label) for label in distinct.tolist()]
+        labels = np.array(composed)[inverse].reshape(labels.shape)
         missing = np.isin(np.char.lower(labels), list(MISSING))
     else:
         missing = ~np.isfinite(labels)
@@ -147,6 +151,11 @@ def _identity(name: str) -> tuple[float, str]:
     return (math.inf, name) if value is None or abs(value) >= 2**53 else (value, "")
 
 
+def _loosely(name: str) -> str:
+    """Equal for spellings that differ only in letter case, spacing or a full stop."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
+
+
 def _class_names(train: Examples, labels: np.ndarray) -> tuple[str, ...]:
     if train.classes or labels.shape[1] > 1:
         names = train.classes or tuple(map(str, range(labels.shape[1])))
@@ -156,10 +165,10 @@ def _class_names(train: Examples, labels: np.ndarray) -> tuple[str, ...]:
             f"{value:.15g}" if not word and "e" in name.lower() else name
             for (value, word), name in sorted(spellings.items())
         )
-        by_case: dict[str, str] = {}
+        alike: dict[str, str] = {}
         for name in names:
             # Single letters are exempt: `a` and `A` are two classes of handwriting.
-            if len(name) > 1 and (twin := by_case.setdefault(name.casefold(), name)) != name:
+            if len(name) > 1 and (twin := alike.setdefault(_loosely(name), name)) != name:
                 _refuse(labels == twin, train, labels, f"is also spelled {name!r}; use one of them")
     if len(names) < 2:
         raise UserError(f"{train.origin} has only the class {names[0]!r}; training needs two")
@@ -189,8 +198,8 @@ def _class_indices(names: tuple[str, ...], examples: Examples, labels: np.ndarra
     distinct, inverse = np.unique(labels[:, 0], return_inverse=True)
     found = (np.array(classes)[distinct] if classes else distinct.astype(str)).tolist()
     exact = {name: index for index, name in enumerate(names)}
-    alike = {_identity(name.casefold()): index for index, name in enumerate(names)}
-    known = [exact.get(name, alike.get(_identity(name.casefold()), -1)) for name in found]
+    alike = {_identity(_loosely(name)): index for index, name in enumerate(names)}
+    known = [exact.get(name, alike.get(_identity(_loosely(name)), -1)) for name in found]
     indices = np.array(known, np.int32)[inverse]
     if indices.min() < 0:
         row = int(indices.argmin())

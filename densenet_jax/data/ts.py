@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-import numpy as np
-
-from densenet_jax.data.cells import read_lines
+from densenet_jax.data.cells import label_array, read_lines
 from densenet_jax.data.examples import Examples, Request, Source, listing
 from densenet_jax.data.series import parse_series, stack_series, without_padding
 from densenet_jax.errors import UserError
@@ -37,7 +35,9 @@ def read_ts(path: Path, request: Request) -> Source:
     declared = settings["@classlabel"][1:] if request.labelled and kind == "classification" else []
     if declared:
         labels = _as_declared(labels, declared, path, lines)
-    examples = Examples(str(path), inputs, np.array(labels), rows=lines)
+    examples = Examples(
+        str(path), inputs, label_array([[label] for label in labels], path, lines), rows=lines
+    )
     return Source({"train": examples}, format, kind, notes=notes)
 
 
