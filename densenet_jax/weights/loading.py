@@ -16,5 +16,6 @@ def load_weights(source: PathLike) -> Weights:
     if Path(name).suffix.lower() in pretrained.SUFFIXES:
         return pretrained.from_file(Path(name), name)
     arrays = read_npz(name)
-    positional = any(key.startswith("arr_") for key in arrays)
-    return (lasagne if positional else native).from_arrays(arrays, name)
+    if any(key.startswith("arr_") for key in arrays):
+        return lasagne.from_arrays(arrays, name)
+    return native.from_arrays(arrays, name)

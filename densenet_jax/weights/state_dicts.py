@@ -65,6 +65,11 @@ def inferred(
             f"{source} is not a torchvision or timm DenseNet: "
             "none of its keys starts with features.denseblock1.denselayer1"
         )
+    if "features.conv1.weight" in tensors:
+        raise UserError(
+            f"{source} has timm's deep stem, which is not the paper's: "
+            "use a DenseNet whose name does not end in d"
+        )
     stem_channels, channels, *_ = required(tensors, "features.conv0.weight", 4, source).shape
     first_layer = required(tensors, "features.denseblock1.denselayer1.conv2.weight", 4, source)
     design = DenseNetArchitecture(
