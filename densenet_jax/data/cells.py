@@ -23,6 +23,7 @@ SAMPLE_CHARACTERS = 50_000
 SAMPLE_ROWS = 50
 COMMA_NUMBER = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([,.])\d{3}")
+GROUPED_NUMBER = re.compile(r"[-+(]?\d{1,3}([,.'\s]\d{3})*([,.]\d+)?[-)%]?")
 TYPESET_MINUS = re.compile(r"\N{MINUS SIGN}(?=\d)")
 TOTALS = frozenset({"total", "totals", "grand total", "sum", "average", "mean"})
 
@@ -162,7 +163,8 @@ def _with_point(cell: str) -> str:
 
 
 def _is_number(cell: str) -> bool:
-    return number(_with_point(cell)) is not None
+    """Also true of numbers that we go on to refuse, whose row is data all the same."""
+    return number(_with_point(cell)) is not None or GROUPED_NUMBER.fullmatch(cell) is not None
 
 
 def _filled(cells: list[str]) -> int:

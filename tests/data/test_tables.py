@@ -72,6 +72,7 @@ def test_numbers_survive_any_dialect(tmp_path_factory, seed, length, dialect):
         ("1,0.5,0.7\n0,0.2\n1,0.3,0.1\n", "row 2, column '3': missing"),
         (CLEAN.replace("tea", '"tea'), "row 3: .* stray quote"),
         (CLEAN.replace("tea", "t" * 1001), "row 3: the target is over"),
+        ('a,b,label\n"1,234.5","2,000.5",x\n1,2,y\n', "row 2, column 'a': '1,234.5'"),
         ("a,b,label\n", "no rows"),
         ("", "no rows"),
         (b"\x00\x01\x02" * 50, "not a text file"),
