@@ -1,7 +1,129 @@
-"""The fast formulation of DenseNet."""
+"""The fast formulation of DenseNet: the standard one's function, from the same variables.
+
+This file gathers the variables and keeps the running statistics; `ops` does the arithmetic.
+docs/architecture.md explains the design.
+"""
+
+import math
+from dataclasses import replace
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
 
 from densenet_jax import densenet
+from densenet_jax.layers import Conv, NormRelu
+from densenet_jax.ops.batch import Batch
+from densenet_jax.ops.dense_block import Layers, dense_block, group_size, widen
+from densenet_jax.ops.dropout import layer_seed, pixel_seeds
+from densenet_jax.ops.normalization import fold
+from densenet_jax.ops.tile_convolution import arrange_kernels
+from densenet_jax.ops.tiling import Tiling
+from densenet_jax.ops.unit import Maps, Pixels, Plan, Unit, activate, apply_unit, folded
 
 
 class DenseNet(densenet.DenseNet):
-    """The same function of the same variables as the standard formulation."""
+    platform: str | None = None  # What to lay the maps out for. None: JAX's default backend.
+
+    @nn.compact
+    def body(self, x: Array, batch: Batch | None) -> Array:
+        x = self.stem(x, batch)
+        for block in range(1, len(self.architecture.blocks) + 1):
+            x = _Stage(self, block, x.shape, batch)(x)
+        return x
+
+
+class _Stage:
+    """A dense block and what follows it: a transition, or the last activation."""
+
+    def __init__(self, network: DenseNet, block: int, shape: tuple[int, ...], batch: Batch | None):
+        design = network.architecture
+        for_cpu = (network.platform or jax.default_backend()) == "cpu"
+        tiling = Tiling.choose(shape, design.kernel_size, for_cpu)
+        self.design, self.conventions, self.batch = design, network.conventions, batch
+        self.plan = Plan(tiling, design.norm_epsilon, design.dropout, network.axis_name)
+        self.readers: list[NormRelu] = []  # The norms that read the block's buffer.
+        self.inner_norms: list[list[NormRelu]] = []  # Those that read bottlenecks, by group.
+
+        layers, growth = design.blocks[block - 1], design.growth_rate
+        widths = [(f"block{block}_layer{i + 1}", shape[-1] + i * growth) for i in range(layers)]
+        taps = design.kernel_size ** len(tiling.spatial)
+        weights_per_input = design.bottleneck_channels if design.bottleneck else taps * growth
+        size = group_size(tiling, layers, growth * weights_per_input)
+        self.groups = [self._layers(dict(widths[i : i + size])) for i in range(0, layers, size)]
+
+        channels = shape[-1] + layers * growth
+        self.transition: Unit | None = None
+        # Pooling commutes with a 1x1 convolution and quarters its work, unless dropout is between.
+        self.transition_plan = replace(self.plan, pool_first=not (batch and design.dropout))
+        if block < len(design.blocks):
+            inputs, kept = {f"transition{block}": channels}, design.compressed(channels)
+            stacked = self._units(self.transition_plan, inputs, kept, 1, self.readers)
+            self.transition = jax.tree.map(lambda stack: stack[0], stacked)
+        else:
+            self.readers.append(NormRelu(self.conventions, channels, name="final_norm"))
+
+    def __call__(self, x: Array) -> Array:
+        """From and to [examples, *spatial, channels]."""
+        tiling = self.plan.tiling
+        tiles = self._train(x, self.batch) if self.batch else self._evaluate(x)
+        return (tiling.pooled() if self.transition else tiling).untile(tiles)
+
+    def _evaluate(self, x: Array) -> Array:
+        def one_tile(tile: Array) -> Array:  # With no moments to wait for, it stays in the cache.
+            return self._leave(dense_block(self.plan, tile[None], self.groups, None)[0], None)[0]
+
+        tiles: Array = lax.map(one_tile, self.plan.tiling.tile(x))
+        return tiles
+
+    def _train(self, x: Array, batch: Batch) -> Array:
+        tiling = self.plan.tiling
+        seeds = pixel_seeds(batch.seeds, tiling.spatial)
+        mask = lax.broadcast_in_dim(batch.mask, seeds.shape, (0,))
+        count = batch.size * math.prod(tiling.spatial)
+        pixels = Pixels(tiling.tile(mask), tiling.tile(seeds), count)
+        maps, inner_moments = dense_block(self.plan, tiling.tile(x), self.groups, pixels)
+        assert maps.moments is not None
+        for norm in self.readers:
+            norm.track(maps.moments[:, : norm.channels], count)
+        for norms, stacked in zip(self.inner_norms, inner_moments, strict=True):
+            for norm, moments in zip(norms, () if stacked is None else stacked, strict=True):
+                norm.track(moments, count)
+        return self._leave(maps, pixels)
+
+    def _leave(self, maps: Maps, pixels: Pixels | None) -> Array:
+        if self.transition is None:
+            affine = folded(self.plan, self._affine(self.readers[-1]), maps.moments)
+            return activate(maps.values, affine).astype(maps.values.dtype)
+        tiles = apply_unit(self.transition_plan, self.transition, maps, pixels)
+        return tiles if self.transition_plan.pool_first else self.plan.tiling.pool(tiles)
+
+    def _layers(self, widths: dict[str, int]) -> Layers:
+        """Declare the dense layers that have these names and read so many channels."""
+        design, starts = self.design, jnp.array(list(widths.values()))
+        self.inner_norms.append([])
+        bottleneck, norms = None, self.readers
+        if design.bottleneck:
+            inputs = {f"{name}_bottleneck": width for name, width in widths.items()}
+            bottleneck = self._units(self.plan, inputs, design.bottleneck_channels, 1, norms)
+            widths, norms = dict.fromkeys(widths, design.bottleneck_channels), self.inner_norms[-1]
+        conv = self._units(self.plan, widths, design.growth_rate, design.kernel_size, norms)
+        return Layers(starts, bottleneck, conv)
+
+    def _units(
+        self, plan: Plan, widths: dict[str, int], outputs: int, size: int, norms: list[NormRelu]
+    ) -> Unit:
+        """Declare the standard formulation's variables, stack them, and add to `norms`."""
+        widest, affines, kernels = max(widths.values()), [], []
+        for name, width in widths.items():
+            norms.append(NormRelu(self.conventions, width, name=f"{name}_norm"))
+            conv = Conv(self.conventions, outputs, size, name=f"{name}_conv")
+            affines.append(widen(self._affine(norms[-1]), widest, -1))
+            kernels.append(widen(conv.kernel(len(plan.tiling.spatial), width), widest, -2))
+        arranged = arrange_kernels(plan.output_tiling, jnp.stack(kernels))
+        return Unit(jnp.stack(affines), arranged, jnp.array([layer_seed(name) for name in widths]))
+
+    def _affine(self, norm: NormRelu) -> Array:
+        affine = jnp.stack([norm.scale, norm.shift])
+        return affine if self.batch else fold(affine, norm.running_moments(), self.plan.epsilon)

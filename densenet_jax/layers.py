@@ -1,7 +1,6 @@
 """The Flax layers that hold every network's variables."""
 
 import math
-import zlib
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,8 +12,8 @@ from jax import Array, lax
 from densenet_jax.initialization import Scheme, Shape, draw
 from densenet_jax.ops.batch import Batch
 from densenet_jax.ops.convolution import convolve
-from densenet_jax.ops.dropout import dropout_factor
-from densenet_jax.ops.normalization import Moments, batch_moments
+from densenet_jax.ops.dropout import drop, layer_seed, pixel_seeds
+from densenet_jax.ops.normalization import batch_moments
 
 
 @dataclass(frozen=True)
@@ -51,10 +50,12 @@ class Conv(Layer):
     size: int
     stride: int = 1
 
-    @nn.compact
     def __call__(self, x: Array) -> Array:
-        shape = (*(self.size,) * (x.ndim - 2), x.shape[-1], self.outputs)
-        return convolve(x, self.weight("kernel", shape), self.stride)
+        return convolve(x, self.kernel(x.ndim - 2, x.shape[-1]), self.stride)
+
+    @nn.compact
+    def kernel(self, rank: int, inputs: int) -> Array:
+        return self.weight("kernel", (*(self.size,) * rank, inputs, self.outputs))
 
 
 class Dense(Layer):
@@ -78,17 +79,19 @@ class NormRelu(Layer):
         self.var = self.variable("batch_stats", "var", jnp.ones, shape, jnp.float32)
 
     def __call__(self, x: Array, batch: Batch | None) -> Array:
-        mean, var = moments = batch_moments(x, batch) if batch else self.running_moments()
         if batch:
+            mask = jnp.expand_dims(batch.mask, range(1, x.ndim))
+            moments = batch_moments(x, mask, -1, batch.axis_name)
             self.track(moments, batch.size * math.prod(x.shape[1:-1]))
+        mean, var = moments if batch else self.running_moments()
         normalized = (x - mean) * lax.rsqrt(var + self.conventions.epsilon)
         return nn.relu(normalized * self.scale + self.shift).astype(x.dtype)
 
-    def running_moments(self) -> Moments:
-        return Moments(self.mean.value, self.var.value)
+    def running_moments(self) -> Array:
+        return jnp.stack([self.mean.value, self.var.value])
 
-    def track(self, moments: Moments, count: Array) -> None:
-        """Move the running statistics toward a batch's, which come from `count` values each."""
+    def track(self, moments: Array, count: Array) -> None:
+        """Move the running statistics toward a batch's [2, channels], each from `count` values."""
         if self.is_initializing():
             return
         mean, var = lax.stop_gradient(moments)
@@ -99,14 +102,8 @@ class NormRelu(Layer):
         self.var.value = keep * self.var.value + (1 - keep) * var
 
 
-def dropout_stream(name: str) -> int:
-    """The number that sets one layer's dropout masks apart from the other layers'."""
-    return zlib.crc32(name.encode())
-
-
 def dropout(x: Array, rate: float, name: str, batch: Batch | None) -> Array:
-    """Inverted, element-wise dropout of `x` [examples, *spatial, channels] at the layer `name`."""
+    """Dropout of `x` [examples, *spatial, channels] at the layer `name`, when training."""
     if batch is None or not rate:
         return x
-    factor = dropout_factor(batch.seeds, dropout_stream(name), rate, x.shape, channel_axis=-1)
-    return (x * factor).astype(x.dtype)
+    return drop(x, rate, pixel_seeds(batch.seeds, x.shape[1:-1]), layer_seed(name), -1)

@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from densenet_jax.architectures import Architecture
 from densenet_jax.initialization import Scheme
 from densenet_jax.layers import Conventions, Dense, dropout
-from densenet_jax.ops.batch import Batch, sum_over_devices
+from densenet_jax.ops.batch import Batch
 from densenet_jax.ops.dropout import example_seeds
 from densenet_jax.ops.pooling import global_pool
 
@@ -87,6 +87,8 @@ class Network(nn.Module, Generic[ArchitectureT]):
         design = self.architecture
         drops = design.dropout or design.input_dropout or design.head_dropout
         key = self.make_rng("dropout") if drops else jax.random.key(0)
-        first = 0 if self.axis_name is None else lax.axis_index(self.axis_name) * examples
-        seeds = example_seeds(key, first + jnp.arange(examples))
-        return Batch(mask, seeds, sum_over_devices(mask.sum(), self.axis_name), self.axis_name)
+        places, size = jnp.arange(examples), mask.sum()
+        if self.axis_name is not None:
+            places += lax.axis_index(self.axis_name) * examples
+            size = lax.psum(size, self.axis_name)
+        return Batch(mask, example_seeds(key, places), size, self.axis_name)

@@ -1,10 +1,11 @@
-"""Dropout whose mask is a pure function of (key, example, layer, channel, pixel).
+"""Dropout whose mask is a pure function of (key, example, pixel, layer, channel).
 
 A mask is hashed rather than drawn, so that any device, tile or backward pass can make its own
 part of it again, at a small fraction of the cost of `jax.random`.
 """
 
 import math
+import zlib
 
 import jax
 import jax.numpy as jnp
@@ -13,27 +14,28 @@ from jax import Array, lax
 
 
 def example_seeds(key: Array, places: Array) -> Array:
-    """Seeds [examples, 2] for the examples at `places` [examples] in the global batch."""
-    words = jax.random.key_data(key)
-    return _mix(_mix(places.astype(jnp.uint32)[:, None] + words[-2:]) ^ words[:2][::-1])
+    """Seeds [examples] for the examples at `places` [examples] in the global batch."""
+    first, second = jax.random.key_data(key)[-2:]
+    return _mix(_mix(places.astype(jnp.uint32) + first) ^ second)
 
 
-def dropout_factor(
-    seeds: Array, layer: int | Array, rate: float, shape: tuple[int, ...], channel_axis: int
+def pixel_seeds(seeds: Array, spatial: tuple[int, ...]) -> Array:
+    """Seeds [examples, *spatial, 1] for every pixel of the examples that have `seeds`."""
+    pixels = _mix(jnp.arange(math.prod(spatial), dtype=jnp.uint32))
+    return _mix(seeds[:, None] + pixels).reshape(-1, *spatial, 1)
+
+
+def layer_seed(name: str) -> np.uint32:
+    return np.uint32(zlib.crc32(name.encode()))
+
+
+def drop(
+    x: Array, rate: float, pixels: Array, layer: Array | np.uint32, channel_axis: int
 ) -> Array:
-    """0 or 1 / (1 - rate) for every element of an array of `shape`.
-
-    Beside the channel axis, the first axis holds the examples and the others are spatial.
-    """
-    channel_axis %= len(shape)
-    example_axis, *spatial_axes = (axis for axis in range(len(shape)) if axis != channel_axis)
-    element = lax.broadcasted_iota(jnp.uint32, shape, channel_axis)
-    for axis in spatial_axes:
-        element = element * shape[axis] + lax.broadcasted_iota(jnp.uint32, shape, axis)
-    seeds = _mix(seeds + jnp.asarray(layer, jnp.uint32) * np.uint32(0x9E3779B9))
-    offset, stride = (lax.broadcast_in_dim(word, shape, (example_axis,)) for word in seeds.T)
-    keep = _mix(offset + element * (stride | 1)) >= np.uint32(math.floor(rate * 2**32))
-    return jnp.where(keep, np.float32(1 / (1 - rate)), 0)
+    """Inverted, element-wise dropout. The seeds `pixels` are laid out like one channel of `x`."""
+    channels = lax.broadcasted_iota(jnp.uint32, x.shape, channel_axis % x.ndim)
+    draws = _mix(pixels + (layer + channels * np.uint32(0x9E3779B9)))
+    return jnp.where(draws >= np.uint32(rate * 2**32), x * (1 / (1 - rate)), 0)
 
 
 def _mix(x: Array) -> Array:

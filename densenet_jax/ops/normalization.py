@@ -1,28 +1,37 @@
 """Batch moments, over all devices and without the padding."""
 
-from typing import NamedTuple
+import math
 
 import jax.numpy as jnp
-from jax import Array
-
-from densenet_jax.ops.batch import Batch, sum_over_devices
+from jax import Array, lax
 
 
-class Moments(NamedTuple):
-    """Per channel. The variance is the biased one."""
+def batch_moments(x: Array, mask: Array, channel_axis: int, axis_name: str | None) -> Array:
+    """Each channel's mean and biased variance, as [2, channels].
 
-    mean: Array
-    var: Array
-
-
-def batch_moments(x: Array, batch: Batch) -> Moments:
-    """The moments [channels] of `x` [examples, *spatial, channels]."""
-
-    def average(values: Array) -> Array:
-        per_example = values.mean(tuple(range(1, x.ndim - 1)))
-        total = (per_example * batch.mask[:, None]).sum(0)
-        return sum_over_devices(total, batch.axis_name) / batch.size
-
+    `mask` broadcasts against one channel of `x`, and is 0 wherever `x` is padding.
+    """
+    channel_axis %= x.ndim
+    others = tuple(axis for axis in range(x.ndim) if axis != channel_axis)
     x = x.astype(jnp.float32)
-    mean = average(x)
-    return Moments(mean, average(jnp.square(x - mean)))
+    count = mask.sum() * (math.prod(x.shape[axis] for axis in others) // mask.size)
+    mean = (x * mask).sum(others) / jnp.maximum(count, 1)
+    # Centre first, since E[x^2] - E[x]^2 cancels on offset inputs. The spread is at its minimum
+    # around the mean, so no gradient flows through the centre.
+    centred = x - jnp.expand_dims(lax.stop_gradient(mean), others)
+    spread = (centred * centred * mask).sum(others)
+    if axis_name is None:
+        return jnp.stack([mean, spread / count])
+    # One exchange, merged by Chan's formula: the devices wait for each other once, not twice.
+    local = jnp.stack([jnp.broadcast_to(count, mean.shape), mean, spread])
+    counts, means, spreads = lax.all_gather(local, axis_name, axis=1)
+    count = counts.sum(0)
+    mean = (counts * means).sum(0) / count
+    return jnp.stack([mean, (spreads + counts * jnp.square(means - mean)).sum(0) / count])
+
+
+def fold(affine: Array, moments: Array, epsilon: float) -> Array:
+    """The scale and shift [2, channels] that normalise by `moments` and then apply `affine`."""
+    (scale, shift), (mean, var) = affine, moments
+    scale = scale * lax.rsqrt(var + epsilon)
+    return jnp.stack([scale, shift - scale * mean])

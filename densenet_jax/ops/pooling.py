@@ -1,14 +1,32 @@
 """Pooling of channels-last arrays [examples, *spatial, channels]."""
 
+from collections.abc import Iterable
+from functools import partial
+
 import flax.linen as nn
-from jax import Array
+import jax
+from jax import Array, lax
 
 
-def average_pool(x: Array) -> Array:
-    """Halve every spatial axis by averaging pairs; an odd last row is dropped."""
-    window = (2,) * (x.ndim - 2)
-    pooled: Array = nn.avg_pool(x, window, strides=window)
-    return pooled
+def average_pool(x: Array, axes: Iterable[int] | None = None) -> Array:
+    """Halve the spatial axes, or else `axes`, by averaging pairs; an odd last row is dropped."""
+    axes = sorted(range(1, x.ndim - 1) if axes is None else axes)
+    for axis in reversed(axes):
+        pairs = x.shape[axis] // 2
+        x = lax.slice_in_dim(x, 0, 2 * pairs, axis=axis)
+        x = x.reshape(*x.shape[:axis], pairs, 2, *x.shape[axis + 1 :])
+    return _average_pairs(tuple(axis + 1 + earlier for earlier, axis in enumerate(axes)), x)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _average_pairs(axes: tuple[int, ...], x: Array) -> Array:
+    # On a CPU, adding slices is the quick way forwards, and the mean's transpose the way back.
+    for axis in reversed(axes):
+        x = lax.index_in_dim(x, 0, axis, keepdims=False) + lax.index_in_dim(x, 1, axis, False)
+    return x * 0.5 ** len(axes)
+
+
+_average_pairs.defjvp(lambda axes, x, dx: (_average_pairs(axes, *x), dx[0].mean(axes)))
 
 
 def max_pool(x: Array) -> Array:
@@ -20,7 +38,9 @@ def max_pool(x: Array) -> Array:
 
 def global_pool(x: Array, kind: str) -> Array:
     """One vector [examples, features] per example, by "avg", "max" or "flatten"."""
-    spatial = tuple(range(1, x.ndim - 1))
-    if kind == "flatten":
-        return x.reshape(len(x), -1)
-    return x.max(spatial) if kind == "max" else x.mean(spatial)
+    x = x.reshape(len(x), -1, x.shape[-1])
+    if kind == "max":
+        # The gradient of `x.max` looks for equality with the maximum, and misses when XLA makes
+        # `x` a second time with other rounding.
+        return jnp.take_along_axis(x, x.argmax(1, keepdims=True), 1)[:, 0]
+    return x.mean(1) if kind == "avg" else x.reshape(len(x), -1)

@@ -1,0 +1,135 @@
+"""A dense block on one buffer, whose backward pass needs only that buffer and the bottlenecks."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from densenet_jax.ops.tiling import CHANNEL_AXIS, Tiling
+from densenet_jax.ops.unit import Maps, Pixels, Plan, Unit, apply_unit, unit_gradients, with_moments
+
+# A group of layers takes about half a second to compile. These two set how much padded work is
+# worth saving that: see `group_size`.
+MULTIPLICATIONS_WORTH_A_GROUP = 85_000_000
+MOST_GROUPS = 12
+
+
+class Layers(NamedTuple):
+    """Consecutive dense layers, stacked on a first axis so that they compile once, as a scan.
+
+    All read as many channels as the last of them. The others have zero weights for the excess.
+    """
+
+    starts: Array | None  # Where in the buffer each one writes. A gradient has none.
+    bottleneck: Unit | None
+    conv: Unit
+
+
+Output = tuple[Maps, list[Array | None]]
+Saved = tuple[Maps, list[Maps | None], list[Layers], Pixels | None]
+
+
+def group_size(tiling: Tiling, layers: int, added_weights: int) -> int:
+    """How many of a block's `layers` to stack, if each has `added_weights` more than the last.
+
+    Compile time falls as 1 / size and padded work grows as the size, hence the square root.
+    """
+    if not tiling.for_cpu:
+        return 1  # A loop would cost kernel launches, which is what limits an accelerator.
+    added_work = added_weights * tiling.examples * math.prod(tiling.spatial)
+    size = max(1, round(math.sqrt(MULTIPLICATIONS_WORTH_A_GROUP / added_work)))
+    return math.ceil(layers / min(MOST_GROUPS, math.ceil(layers / size)))
+
+
+def dense_block(plan: Plan, tiles: Array, groups: list[Layers], pixels: Pixels | None) -> Output:
+    """`tiles` followed by every layer's maps, and the moments of each group's bottlenecks.
+
+    The latter are [layers, 2, channels], for running statistics: no gradient flows through them.
+    """
+    added = sum(len(group.conv.kernel) * group.conv.outputs for group in groups)
+    buffer = _along_channels(
+        lambda axis, x: widen(x, x.shape[axis] + added, axis), with_moments(plan, tiles, pixels)
+    )
+    if pixels is None:
+        return _forward(plan, buffer, groups, None)[0]
+    return _fill(plan, buffer, groups, pixels)
+
+
+def widen(x: Array, width: int, axis: int) -> Array:
+    """`x` with zeros appended along `axis`."""
+    added = [(0, (width - size) * (i == axis % x.ndim), 0) for i, size in enumerate(x.shape)]
+    return lax.pad(x, x.dtype.type(0), added)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _fill(plan: Plan, buffer: Maps, groups: list[Layers], pixels: Pixels) -> Output:
+    return _forward(plan, buffer, groups, pixels)[0]
+
+
+def _forward(
+    plan: Plan, buffer: Maps, groups: list[Layers], pixels: Pixels | None
+) -> tuple[Output, Saved]:
+    def make(unit: Unit, source: Maps) -> Maps:
+        return with_moments(plan, apply_unit(plan, unit, source, pixels), pixels)
+
+    def one_layer(buffer: Maps, layer: Layers) -> tuple[Maps, Maps | None]:
+        inner = layer.bottleneck and make(layer.bottleneck, buffer)
+        return _write(buffer, layer.starts, make(layer.conv, inner or buffer)), inner
+
+    bottlenecks = []
+    for group in groups:
+        buffer, inner = lax.scan(one_layer, buffer, group, unroll=len(group.conv.kernel) == 1)
+        bottlenecks.append(inner)
+    output = buffer, [inner and inner.moments for inner in bottlenecks]
+    return output, (buffer, bottlenecks, groups, pixels)
+
+
+def _backward(plan: Plan, saved: Saved, d_output: Output) -> tuple[Maps, list[Layers], None]:
+    buffer, bottlenecks, groups, pixels = saved
+    assert pixels is not None
+    gradients = partial(unit_gradients, plan, pixels)
+
+    def one_layer(d_buffer: Maps, layer_and_inner: tuple[Layers, Maps]) -> tuple[Maps, Layers]:
+        (start, bottleneck, conv), inner = layer_and_inner
+        new, d_new = _read(buffer, start, conv.outputs), _read(d_buffer, start, conv.outputs)
+        if bottleneck is None:
+            d_buffer, d_conv = gradients(conv, buffer, new, d_new, d_buffer)
+            return d_buffer, Layers(None, None, d_conv)
+        d_inner, d_conv = gradients(conv, inner, new, d_new, jax.tree.map(jnp.zeros_like, inner))
+        d_buffer, d_bottleneck = gradients(bottleneck, buffer, inner, d_inner, d_buffer)
+        return d_buffer, Layers(None, d_bottleneck, d_conv)
+
+    d_buffer, _ = d_output
+    d_groups = []
+    for group, inner in zip(groups[::-1], bottlenecks[::-1], strict=True):
+        alone = len(group.conv.kernel) == 1
+        d_buffer, d_group = lax.scan(
+            one_layer, d_buffer, (group, inner), reverse=True, unroll=alone
+        )
+        d_groups.append(d_group)
+    return d_buffer, d_groups[::-1], None
+
+
+_fill.defvjp(_forward, _backward)
+
+
+def _read(buffer: Maps, start: Any, channels: int) -> Maps:
+    read = partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
+    return _along_channels(lambda axis, x: read(x, start, channels, axis), buffer)
+
+
+def _write(buffer: Maps, start: Any, new: Maps) -> Maps:
+    write = partial(lax.dynamic_update_slice_in_dim, allow_negative_indices=False)
+    return _along_channels(lambda axis, x, update: write(x, update, start, axis), buffer, new)
+
+
+def _along_channels(function: Callable[..., Array], *maps: Maps) -> Maps:
+    """Apply `function(channel_axis, *arrays)` to the values of `maps`, and to their moments."""
+    values, moments = zip(*maps, strict=True)
+    return Maps(
+        function(CHANNEL_AXIS, *values), None if moments[0] is None else function(1, *moments)
+    )

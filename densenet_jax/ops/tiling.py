@@ -1,0 +1,72 @@
+"""The layout of feature maps in the fast formulation: [tile, phase, channel, *pixels].
+
+On a CPU a tile holds a few whole examples, few enough to stay in the cache; on an accelerator it
+is the whole batch. Rows that are equal modulo `phases` lie together, which is how Winograd's
+convolution reads them. Pixels run over the grid [*other spatial axes, group of rows, example], so
+that a step sideways moves whole vectors.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from densenet_jax.ops.pooling import average_pool
+
+CHANNEL_AXIS = 2
+TILE_PIXELS = 1024
+MOST_PHASES = 4  # Larger groups of rows make Winograd's method lose too many digits.
+
+
+@dataclass(frozen=True)
+class Tiling:
+    examples: int
+    spatial: tuple[int, ...]
+    per_tile: int
+    phases: int
+    for_cpu: bool
+
+    @classmethod
+    def choose(cls, shape: tuple[int, ...], kernel_size: int, for_cpu: bool) -> Self:
+        """The layout for maps of `shape` [examples, *spatial, channels]."""
+        examples, spatial = shape[0], shape[1:-1]
+        if not for_cpu:
+            return cls(examples, spatial, examples, 1, for_cpu)
+        tiles = math.ceil(examples / max(1, TILE_PIXELS // math.prod(spatial)))
+        phases = math.gcd(spatial[0], MOST_PHASES) if kernel_size == 3 and len(spatial) > 1 else 1
+        return cls(examples, spatial, math.ceil(examples / tiles), phases, for_cpu)
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return (*self.spatial[1:], self.spatial[0] // self.phases, self.per_tile)
+
+    @property
+    def pixels(self) -> tuple[int, ...]:
+        # A CPU vectorises the last axis only; an accelerator's compiler wants to order them all.
+        return (math.prod(self.grid),) if self.for_cpu else self.grid
+
+    def tile(self, x: Array) -> Array:
+        """[examples, *spatial, channels] to tiles. Examples of zeros fill the last one."""
+        x = jnp.pad(x, [(0, -len(x) % self.per_tile)] + [(0, 0)] * (x.ndim - 1))
+        x = x.reshape(-1, self.per_tile, self.grid[-2], self.phases, *x.shape[2:])
+        x = jnp.moveaxis(x, (3, -1, 2, 1), (1, 2, -2, -1))
+        return x.reshape(*x.shape[:3], *self.pixels)
+
+    def untile(self, x: Array) -> Array:
+        """Tiles to [examples, *spatial, channels]."""
+        x = jnp.moveaxis(x.reshape(*x.shape[:3], *self.grid), (1, 2, -2, -1), (3, -1, 2, 1))
+        return x.reshape(-1, *self.spatial, x.shape[-1])[: self.examples]
+
+    def pooled(self) -> Self:
+        """The layout of what `pool` returns."""
+        halved = tuple(size // 2 for size in self.spatial)
+        return replace(self, spatial=halved, phases=max(1, self.phases // 2))
+
+    def pool(self, x: Array) -> Array:
+        """Average-pool tiles over windows of 2."""
+        x = x.reshape(*x.shape[:3], *self.grid)
+        rows = 1 if self.phases > 1 else x.ndim - 2
+        x = average_pool(x, axes=(rows, *range(3, x.ndim - 2)))
+        return x.reshape(*x.shape[:3], *self.pooled().pixels)

@@ -1,0 +1,67 @@
+"""Winograd's method for a kernel of 3, along the rows of a tile.
+
+A group of m rows and a column of the kernel are each the coefficients of a polynomial, and their
+convolution is the product of the two. The product is known once it is known at m + 2 points, which
+takes m + 2 multiplications in place of 3m. Its m inner coefficients are the group's own rows; the
+outer two are added to the neighbouring groups.
+
+Rows are [phase, channel, pixel] and values are [point, channel, pixel]. Every step is a small
+matrix product, which XLA runs faster than the same sums written out.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from densenet_jax.ops.tiling import Tiling
+
+POINTS = (0, 1, -1, 0.5, -2)  # And infinity.
+
+
+def evaluate_kernels(kernels: Array, phases: int) -> Array:
+    """[layer, 3, ...] to [layer, point, ...]. Reversed, since networks correlate."""
+    layers, rows, *others = kernels.shape
+    matrices = np.tile(_evaluation(phases, rows)[:, ::-1].astype(np.float32), (layers, 1, 1))
+    return jnp.matmul(matrices, kernels.reshape(layers, rows, -1)).reshape(layers, -1, *others)
+
+
+def evaluate(rows: Array) -> Array:
+    return _mix(_evaluation(len(rows), len(rows)), rows)
+
+
+def evaluate_transposed(values: Array) -> Array:
+    return _mix(_evaluation(len(values) - 2, len(values) - 2).T, values)
+
+
+def interpolate(tiling: Tiling, values: Array) -> Array:
+    # The outer coefficients are simply the values at 0 and at infinity.
+    inner, own = _interpolation(tiling.phases)[1:-1], np.eye(tiling.phases)
+    return _mix(np.hstack([own[:, :1], inner, own[:, -1:]]), _with_neighbours(tiling, values))
+
+
+def interpolate_transposed(tiling: Tiling, rows: Array) -> Array:
+    return _mix(_interpolation(tiling.phases).T, _with_neighbours(tiling, rows))
+
+
+def _evaluation(phases: int, coefficients: int) -> np.ndarray:
+    finite = np.vander(POINTS[: phases + 1], coefficients, increasing=True)
+    return np.vstack([finite, np.eye(coefficients)[-1]])
+
+
+def _interpolation(phases: int) -> np.ndarray:
+    return np.linalg.inv(_evaluation(phases, phases + 2))
+
+
+def _mix(matrix: np.ndarray, x: Array) -> Array:
+    return jnp.matmul(matrix.astype(np.float32), x.reshape(len(x), -1)).reshape(-1, *x.shape[1:])
+
+
+def _with_neighbours(tiling: Tiling, x: Array) -> Array:
+    """`x` between the previous group's last entry and the next group's first, or zeros."""
+    groups, examples = tiling.grid[-2:]
+
+    def from_group(entry: Array, step: int) -> Array:
+        move = np.eye(groups * examples, k=-step * examples, dtype=np.float32)
+        return jnp.matmul(entry.reshape(-1, len(move)), move).reshape(entry.shape)
+
+    return jnp.concatenate([from_group(x[-1:], -1), x, from_group(x[:1], 1)])
