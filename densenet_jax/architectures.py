@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from densenet_jax.errors import UserError
+from densenet_jax.errors import UserError, in_words, require_choice, require_counts
 
 MAX_LAYERS = 2000
 BOTTLENECK_WIDTH = 4  # In growth rates.
@@ -27,13 +27,13 @@ class _Shared:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "head_units", tuple(self.head_units))
-        _require_counts(kernel_size=[self.kernel_size], head_units=self.head_units)
-        _require_choice("pooling", self.pooling, ("avg", "max", "flatten"))
+        require_counts(kernel_size=[self.kernel_size], head_units=self.head_units)
+        require_choice("pooling", self.pooling, ("avg", "max", "flatten"))
         if self.kernel_size % 2 == 0:
             raise UserError(f"the kernel size must be odd, not {self.kernel_size}")
         for name in ("dropout", "input_dropout", "head_dropout"):
             if not 0 <= (rate := getattr(self, name)) < 1:
-                raise UserError(f"{_words(name)} must be at least 0 and below 1, not {rate}")
+                raise UserError(f"{in_words(name)} must be at least 0 and below 1, not {rate}")
         if self.epsilon is not None and not self.epsilon > 0:
             raise UserError(f"epsilon must be above 0, not {self.epsilon}")
 
@@ -75,12 +75,12 @@ class DenseNetArchitecture(_Shared):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "blocks", tuple(self.blocks))
-        _require_counts(
+        require_counts(
             blocks=self.blocks or [0],
             growth_rate=[self.growth_rate],
             stem_channels=[self.stem_channels],
         )
-        _require_choice("stem", self.stem, ("small", "imagenet"))
+        require_choice("stem", self.stem, ("small", "imagenet"))
         _require_few_layers(self.depth)
         if not 0 < self.compression <= 1:
             raise UserError(f"compression must be above 0 and at most 1, not {self.compression}")
@@ -121,7 +121,7 @@ class WideResNetArchitecture(_Shared):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _require_counts(width=[self.width], stem_channels=[self.stem_channels])
+        require_counts(width=[self.width], stem_channels=[self.stem_channels])
         _layers_per_block(self.depth, 2)
 
     @property
@@ -167,8 +167,15 @@ def architecture(name: str = "densenet", **options: Any) -> Architecture:
     else:
         known = ", ".join([*DENSENETS, "wrn-DEPTH-WIDTH", *WIDE_RESNET_PRESETS])
         raise UserError(f"unknown model {name!r}: choose from {known}")
+    return modified(WideResNetArchitecture(**preset), **options)
+
+
+def modified(design: Architecture, **options: Any) -> Architecture:
+    """`design` with `options`, as `architecture` takes them, in place of its own values."""
+    if isinstance(design, DenseNetArchitecture):
+        return _densenet(dataclasses.asdict(design), options)
     _require_fields(WideResNetArchitecture, "a Wide ResNet", options)
-    return WideResNetArchitecture(**preset | options)
+    return dataclasses.replace(design, **options)
 
 
 def _densenet(preset: dict[str, Any], options: dict[str, Any]) -> DenseNetArchitecture:
@@ -176,7 +183,7 @@ def _densenet(preset: dict[str, Any], options: dict[str, Any]) -> DenseNetArchit
         raise UserError("give either the depth or the blocks, not both")
     fields = preset | options
     depth = fields.pop("depth", None)
-    if "depth" in options or "blocks" not in fields:
+    if "blocks" not in fields or "depth" in options:
         fields["blocks"] = (_layers_per_block(depth, 2 if fields.get("bottleneck") else 1),) * 3
     if preset.get("bottleneck"):
         fields.setdefault("stem_channels", 2 * fields.get("growth_rate", 12))
@@ -185,7 +192,7 @@ def _densenet(preset: dict[str, Any], options: dict[str, Any]) -> DenseNetArchit
 
 
 def _layers_per_block(depth: int, convolutions_per_layer: int) -> int:
-    _require_counts(depth=[depth])
+    require_counts(depth=[depth])
     _require_few_layers(depth)
     step = 3 * convolutions_per_layer
     layers, left_over = divmod(depth - 4, step)
@@ -205,20 +212,6 @@ def _require_few_layers(depth: int) -> None:
 
 def _require_fields(kind: type[Architecture], label: str, options: dict[str, Any]) -> None:
     if unknown := options.keys() - {field.name for field in dataclasses.fields(kind)}:
-        raise UserError(f"{label} has no {' or '.join(map(_words, sorted(unknown)))}: leave it out")
-
-
-def _require_counts(**counts: Sequence[int]) -> None:
-    for name, values in counts.items():
-        for value in values:
-            if not isinstance(value, int) or value < 1:
-                raise UserError(f"{_words(name)} must be a whole number above 0, not {value!r}")
-
-
-def _require_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise UserError(f"unknown {name} {value!r}: choose from {', '.join(choices)}")
-
-
-def _words(field: str) -> str:
-    return field.replace("_", " ")
+        raise UserError(
+            f"{label} has no {' or '.join(map(in_words, sorted(unknown)))}: leave it out"
+        )

@@ -1,5 +1,23 @@
-"""The error that reports a user's mistake."""
+"""The error that reports a user's mistake, and the checks that many settings share."""
+
+from collections.abc import Collection, Sequence
 
 
 class UserError(ValueError):
     """Bad input or settings. The message is one line that names the cause and the mend."""
+
+
+def require_counts(**counts: Sequence[int]) -> None:
+    for name, values in counts.items():
+        for value in values:
+            if not isinstance(value, int) or value < 1:
+                raise UserError(f"{in_words(name)} must be a whole number above 0, not {value!r}")
+
+
+def require_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise UserError(f"unknown {name} {value!r}: choose from {', '.join(choices)}")
+
+
+def in_words(field: str) -> str:
+    return field.replace("_", " ")

@@ -40,11 +40,14 @@ class Network(nn.Module, Generic[ArchitectureT]):
     unbiased_variance: bool = True  # Of the running statistics only.
     dtype: DTypeLike = jnp.float32  # Of feature maps. Variables and the head stay float32.
     axis_name: str | None = None  # The devices that share each batch, if any.
+    frozen_body: bool = False  # Whether the body evaluates even while the head trains.
 
     def __call__(self, x: Array, train: bool = False, mask: Array | None = None) -> Array:
-        """Logits or values [examples, outputs]."""
+        """Logits or values [examples, outputs]. A frozen body lets `features` pass as `x`."""
         batch = self._batch(len(x), mask) if train else None
-        return self._head(self._pool(self._maps(x, batch)), batch)
+        if x.ndim > 2 or not self.frozen_body:
+            x = self._pool(self._maps(x, None if self.frozen_body else batch))
+        return self._head(x, batch)
 
     def feature_maps(self, x: Array) -> Array:
         """The body's last activations [examples, *spatial, channels], in evaluation mode."""
@@ -54,9 +57,9 @@ class Network(nn.Module, Generic[ArchitectureT]):
         """The head's input [examples, features], in evaluation mode."""
         return self._pool(self._maps(x, None))
 
-    def head(self, features: Array, train: bool = False) -> Array:
-        """Logits or values [examples, outputs] from `features` [examples, features]."""
-        return self._head(features, self._batch(len(features), None) if train else None)
+    def head(self, maps: Array) -> Array:
+        """Logits or values [examples, outputs] from what `feature_maps` returns."""
+        return self._head(self._pool(maps), None)
 
     def body(self, x: Array, batch: Batch | None) -> Array:
         """Each network's own part: from inputs to the last activations, both channels-last."""

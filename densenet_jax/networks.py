@@ -1,31 +1,35 @@
 """From an architecture to its Flax module and its variables."""
 
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import jax
 import numpy as np
 
 from densenet_jax import densenet, densenet_fast
 from densenet_jax.architectures import Architecture, WideResNetArchitecture
-from densenet_jax.errors import UserError
+from densenet_jax.errors import require_choice
 from densenet_jax.initialization import Scheme, Shape, draw
 from densenet_jax.network import Network, Variables
 from densenet_jax.wide_resnet import WideResNet
 
 Formulation = Literal["fast", "standard"]
+Precision = Literal["float32", "bfloat16"]
 _DENSENETS = {"fast": densenet_fast.DenseNet, "standard": densenet.DenseNet}
 
 
 def build_network(
-    architecture: Architecture, outputs: int, formulation: Formulation = "fast"
+    architecture: Architecture,
+    outputs: int,
+    formulation: Formulation = "fast",
+    precision: Precision = "float32",
 ) -> Network[Any]:
     """The module with its default settings; `clone` changes them."""
-    if formulation not in _DENSENETS:
-        raise UserError(f"unknown formulation {formulation!r}: choose fast or standard")
+    require_choice("formulation", formulation, get_args(Formulation))
+    require_choice("precision", precision, get_args(Precision))
     if isinstance(architecture, WideResNetArchitecture):
-        return WideResNet(architecture, outputs)
-    return _DENSENETS[formulation](architecture, outputs)
+        return WideResNet(architecture, outputs, dtype=precision)
+    return _DENSENETS[formulation](architecture, outputs, dtype=precision)
 
 
 @lru_cache(maxsize=8)

@@ -4,10 +4,13 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+
+Metrics = dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,9 @@ class Task(ABC):
         """Targets as `loss` takes them."""
         return targets
 
+    @staticmethod
     @abstractmethod
-    def loss(self, outputs: Array, encoded: Array) -> Array:
+    def loss(outputs: Array, encoded: Array) -> Array:
         """The loss [examples] of the network's `outputs` [examples, names]."""
 
     @abstractmethod
@@ -36,7 +40,18 @@ class Task(ABC):
         """Predictions [examples, names]: probabilities, or values in the targets' units."""
 
     @abstractmethod
-    def metrics(self, predictions: np.ndarray, targets: np.ndarray) -> dict[str, float]: ...
+    def metrics(self, predictions: np.ndarray, targets: np.ndarray) -> Metrics: ...
+
+    def score(self, outputs: np.ndarray, targets: np.ndarray) -> Metrics:
+        """The count, mean loss and metrics of the network's `outputs` [examples, names]."""
+        loss = np.mean(np.asarray(jax.jit(self.loss)(outputs, self.encode(targets))), dtype=float)
+        metrics = self.metrics(self.decode(outputs), targets)
+        return {"examples": len(targets), "loss": float(loss), **metrics}
+
+    def baseline(self, train_targets: np.ndarray, test_targets: np.ndarray) -> Metrics:
+        """The metrics of always predicting the majority or the mean."""
+        constant = self.constant_prediction(train_targets)
+        return self.metrics(np.tile(constant, (len(test_targets), 1)), test_targets)
 
     def constant_prediction(self, targets: np.ndarray) -> np.ndarray:
         """The best prediction [names] that ignores the input."""
@@ -50,14 +65,15 @@ class Classification(Task):
     kind = "classification"
     headline = "error"
 
-    def loss(self, outputs: Array, encoded: Array) -> Array:
+    @staticmethod
+    def loss(outputs: Array, encoded: Array) -> Array:
         return jnp.asarray(optax.softmax_cross_entropy_with_integer_labels(outputs, encoded))
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         odds = np.exp(outputs - outputs.max(1, keepdims=True))
         return np.asarray(odds / odds.sum(1, keepdims=True))
 
-    def metrics(self, predictions: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+    def metrics(self, predictions: np.ndarray, targets: np.ndarray) -> Metrics:
         return {"error": float(np.mean(predictions.argmax(1) != targets))}
 
     def constant_prediction(self, targets: np.ndarray) -> np.ndarray:
@@ -71,13 +87,14 @@ class MultiLabel(Task):
     kind = "multilabel"
     headline = "auc"
 
-    def loss(self, outputs: Array, encoded: Array) -> Array:
+    @staticmethod
+    def loss(outputs: Array, encoded: Array) -> Array:
         return jnp.mean(optax.sigmoid_binary_cross_entropy(outputs, encoded), axis=1)
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         return np.asarray(np.exp(-np.logaddexp(0, -outputs)))
 
-    def metrics(self, predictions: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+    def metrics(self, predictions: np.ndarray, targets: np.ndarray) -> Metrics:
         """The AUC of each label that is both present and absent in `targets`, and their mean."""
         from sklearn.metrics import roc_auc_score  # Slow to import.
 
@@ -106,13 +123,14 @@ class Regression(Task):
     def encode(self, targets: np.ndarray) -> np.ndarray:
         return np.asarray((targets - np.array(self.mean)) / self.std, np.float32)
 
-    def loss(self, outputs: Array, encoded: Array) -> Array:
+    @staticmethod
+    def loss(outputs: Array, encoded: Array) -> Array:
         return jnp.mean(jnp.square(outputs - encoded), axis=1)
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         return np.asarray(outputs * np.array(self.std) + self.mean)
 
-    def metrics(self, predictions: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+    def metrics(self, predictions: np.ndarray, targets: np.ndarray) -> Metrics:
         errors = predictions - targets
         return {"rmse": float(np.sqrt(np.mean(errors**2))), "mae": float(np.abs(errors).mean())}
 

@@ -93,7 +93,7 @@ def _backward(plan: Plan, saved: Saved, d_output: Output) -> tuple[Maps, list[La
     assert pixels is not None
     gradients = partial(unit_gradients, plan, pixels)
 
-    def one_layer(d_buffer: Maps, layer_and_inner: tuple[Layers, Maps]) -> tuple[Maps, Layers]:
+    def one_layer(d_buffer: Maps, layer_and_inner: tuple[Layers, Any]) -> tuple[Maps, Layers]:
         (start, bottleneck, conv), inner = layer_and_inner
         new, d_new = _read(buffer, start, conv.outputs), _read(d_buffer, start, conv.outputs)
         if bottleneck is None:

@@ -38,7 +38,7 @@ class Pixels(NamedTuple):
 
     mask: Array  # 0 where the pixel is padding.
     seeds: Array
-    count: Array  # Of the real pixels on all devices together.
+    total: Array  # Of the real pixels on all devices together.
 
 
 class Maps(NamedTuple):
@@ -97,10 +97,12 @@ def unit_gradients(
 
 def _through_moments(plan: Plan, maps: Maps, d_maps: Maps, pixels: Pixels) -> Array:
     """The gradient that reaches `maps` through their moments. Autodiff would measure them again."""
-    total = d_maps.moments if plan.axis_name is None else lax.psum(d_maps.moments, plan.axis_name)
-    d_mean, d_var = _per_channel(total / pixels.count, maps.values)
+    assert maps.moments is not None
+    assert d_maps.moments is not None
+    summed = d_maps.moments if plan.axis_name is None else lax.psum(d_maps.moments, plan.axis_name)
+    d_mean, d_var = _per_channel(summed / pixels.total, maps.values)
     mean, _ = _per_channel(maps.moments, maps.values)
-    return (d_mean + 2 * d_var * (maps.values - mean)) * pixels.mask
+    return jnp.multiply(d_mean + 2 * d_var * (maps.values - mean), pixels.mask)
 
 
 def _per_channel(pair: Array, tiles: Array) -> Array:
@@ -120,7 +122,8 @@ def _activation(plan: Plan, tile: Array, affine: Array) -> Array:
 
 
 def _read(tiles: Array, index: Array, width: int) -> Array:
-    start, size = (index, *[0] * (tiles.ndim - 1)), (1, tiles.shape[1], width, *tiles.shape[3:])
+    start: list[Array | int] = [index, *[0] * (tiles.ndim - 1)]
+    size = (1, tiles.shape[1], width, *tiles.shape[3:])
     return lax.dynamic_slice(tiles, start, size, allow_negative_indices=False)
 
 
