@@ -1,11 +1,12 @@
 """Writing files so that no crash leaves half of one, and reading `.npz` files safely."""
 
+import glob
 import os
 import tempfile
 import uuid
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -47,6 +48,25 @@ def check_writable(path: PathLike) -> None:
         raise _unwritable(path, error) from error
 
 
+def remove_leftovers(path: PathLike) -> None:
+    """Remove the temporary files of writers that were killed. None may be at work."""
+    target = Path(path).resolve()
+    for leftover in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}.tmp"):
+        leftover.unlink()
+
+
+def refuse_overwriting(output: PathLike, inputs: Iterable[PathLike]) -> None:
+    if any(same_file(output, path) for path in inputs):
+        raise UserError(f"{output} is also an input, and would be lost: choose another output")
+
+
+def same_file(first: PathLike, second: PathLike) -> bool:
+    paths = [Path(path).expanduser() for path in (first, second)]
+    if all(map(os.path.exists, paths)):
+        return paths[0].samefile(paths[1])
+    return paths[0].resolve() == paths[1].resolve()
+
+
 def write_npz(path: PathLike, arrays: Mapping[str, Any]) -> None:
     with replacing(path) as file:
         np.savez(file, allow_pickle=False, **arrays)
@@ -56,6 +76,7 @@ def read_npz(path: PathLike) -> dict[str, np.ndarray]:
     """Every array in the file. Pickled objects are refused, so reading runs no code."""
     try:
         with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            assert archive.zip is not None
             if sum(member.file_size for member in archive.zip.infolist()) > MAX_NPZ_BYTES:
                 raise ValueError(f"it unpacks to more than {MAX_NPZ_BYTES >> 30} GiB")
             return {name: np.asarray(archive[name]) for name in archive.files}

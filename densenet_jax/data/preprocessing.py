@@ -29,5 +29,12 @@ class Normalization:
 
     def __call__(self, raw: Any) -> Any:
         """Standardise a NumPy or JAX array [..., channels], to float32."""
-        mean, std = np.array(self.mean, np.float32), np.array(self.std, np.float32)
-        return (raw.astype(np.float32) - mean) / std
+        return standardize(raw, self.as_array())
+
+    def as_array(self) -> np.ndarray:
+        """[2, channels]. As an argument rather than a constant, it lets programs be reused."""
+        return np.array(np.broadcast_arrays(self.mean, self.std), np.float32)
+
+
+def standardize(raw: Any, mean_and_std: Any) -> Any:
+    return (raw.astype(np.float32) - mean_and_std[0]) / mean_and_std[1]

@@ -68,13 +68,18 @@ def load_dataset(
 
 
 def as_dataset(
-    train: Any, val: Any = None, *, task: str | None = None, known_task: Task | None = None
+    train: Any,
+    val: Any = None,
+    *,
+    task: str | None = None,
+    known_task: Task | None = None,
+    format: InputFormat | None = None,
 ) -> Dataset:
     """A Dataset of a Dataset, an (x, y) tuple of arrays, or any source of (x, y) pairs."""
     if isinstance(train, Dataset):
         dataset = train if known_task is None else _with_task(train, known_task)
     else:
-        found = _from_python(train, "the training data", None)
+        found = _from_python(train, "the data", format)
         dataset = _assemble("arrays", found, task, known_task)
     if val is None:
         return dataset

@@ -47,19 +47,20 @@ def limited(
     dataset: Dataset, train_limit: int | None, test_limit: int | None, seed: int
 ) -> Dataset:
     """At most so many training and test examples, with as many of the classes as fit."""
+    test = dataset.test and first_few(dataset, dataset.test, test_limit, seed)
+    return replace(dataset, train=first_few(dataset, dataset.train, train_limit, seed), test=test)
 
-    def take(split: Split, limit: int | None) -> Split:
-        if limit is None or limit >= len(split):
-            return split
-        if limit < 1:
-            raise UserError(f"a limit on examples must be at least 1, not {limit}")
-        if dataset.name in SHUFFLED:
-            return split[np.arange(limit)]
-        order, _ = _stratified_order(dataset.task, split, seed)
-        return split[np.sort(order[:limit])]
 
-    test = None if dataset.test is None else take(dataset.test, test_limit)
-    return replace(dataset, train=take(dataset.train, train_limit), test=test)
+def first_few(dataset: Dataset, split: Split, limit: int | None, seed: int) -> Split:
+    """At most `limit` examples of one of the data set's splits."""
+    if limit is None or limit >= len(split):
+        return split
+    if limit < 1:
+        raise UserError(f"a limit on examples must be at least 1, not {limit}")
+    if dataset.name in SHUFFLED:
+        return split[np.arange(limit)]
+    order, _ = _stratified_order(dataset.task, split, seed)
+    return split[np.sort(order[:limit])]
 
 
 def _hold_out(dataset: Dataset, count: int, seed: int, mend: str) -> tuple[Split, Split]:

@@ -1,0 +1,97 @@
+"""The public functions that tie the parts together."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeGuard
+
+from densenet_jax import devices as local
+from densenet_jax.architectures import Architecture
+from densenet_jax.data.dataset import Dataset
+from densenet_jax.data.sources import as_dataset, load_dataset
+from densenet_jax.files import PathLike
+from densenet_jax.model import Model
+from densenet_jax.networks import Formulation, Precision
+from densenet_jax.training.defaults import ModelRequest
+from densenet_jax.training.loop import Run, train
+from densenet_jax.training.observer import Observer
+from densenet_jax.training.options import Options
+from densenet_jax.training.outputs import Outputs
+from densenet_jax.training.plan import make_plan
+from densenet_jax.weights.loading import load_weights
+from densenet_jax.weights.weights import Weights
+
+
+def load(
+    source: PathLike,
+    *,
+    formulation: Formulation = "fast",
+    precision: Precision = "float32",
+    devices: int | None = None,
+) -> Model:
+    """The model in our `.npz`, the Lasagne recipe's, a PyTorch state dict, or `hf:OWNER/NAME`."""
+    local.prepare(devices)
+    return Model(load_weights(source), formulation, precision, devices)
+
+
+def fit(
+    model: Architecture | ModelRequest | str | None,
+    data: Any,
+    val: Any = None,
+    *,
+    task: str | None = None,
+    target: Sequence[str] | None = None,
+    image_size: int | None = None,
+    test: PathLike | None = None,
+    data_dir: PathLike | None = None,
+    weights: Model | PathLike | None = None,
+    save_weights: PathLike | None = None,
+    save_errors: PathLike | None = None,
+    checkpoint: PathLike | None = None,
+    restart: bool = False,
+    observer: Observer | None = None,
+    **options: Any,
+) -> Run:
+    """Train `model`: an architecture, a model's name, or None for one that suits the data.
+
+    `data` is a Dataset, arrays (x, y), any source of such pairs, or a name or path, which is read
+    by `load_dataset` with `target` to `data_dir`. `val` is scored after each epoch. `weights` are
+    trained further. With any output or `checkpoint`, an unfinished run resumes, unless `restart`.
+    `options` are the fields of `Options`.
+    """
+    chosen = Options(**options)
+    if chosen.validate is None:
+        chosen = replace(chosen, validate=val is not None)
+    if model is None or isinstance(model, str):
+        model = ModelRequest(model)
+    if isinstance(model, ModelRequest) and (model.name or (weights is None and model.changes)):
+        model.describe()  # A mistake is named before the data is read.
+    local.prepare(chosen.devices)
+    outputs = Outputs.of(save_weights, save_errors, checkpoint)
+    named = [each.name if isinstance(each, Dataset) else each for each in (data, val, test)]
+    inputs = [each for each in named if _is_path(each)]
+    with outputs.claimed(inputs, None if isinstance(weights, Model) else weights):
+        loaded = None
+        if weights is not None:
+            loaded = weights.weights if isinstance(weights, Model) else load_weights(weights)
+        if _is_path(data):
+            reading = {"target": target, "image_size": image_size, "data_dir": data_dir}
+            data = _read_for(loaded, data, task=task, test=test, **reading)
+        plan = make_plan(model, as_dataset(data, val, task=task), loaded, chosen)
+        return train(plan, outputs, observer or Observer(), restart)
+
+
+def _is_path(value: Any) -> TypeGuard[PathLike]:
+    return isinstance(value, str | os.PathLike)
+
+
+def _read_for(weights: Weights | None, source: PathLike, **options: Any) -> Dataset:
+    """Pictures as `weights` saw theirs, and a table's columns in their order if they are theirs."""
+    format = weights.format if weights else None
+    if format and format.pixels and len(format.shape) == 3 and format.shape[-1] in (1, 3):
+        return load_dataset(source, format=format, **options)
+    dataset = load_dataset(source, **options)
+    columns = dataset.format.columns
+    if format and columns != format.columns and sorted(columns) == sorted(format.columns):
+        return load_dataset(source, format=format, **options)
+    return dataset

@@ -1,0 +1,102 @@
+"""What the command line says of a training run."""
+
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from densenet_jax import hosts
+from densenet_jax.cli.terminal import Meter, note, print_metrics
+from densenet_jax.data.dataset import Augmentation, Dataset
+from densenet_jax.reports.text import metric_text, printable, shape_text
+from densenet_jax.training.context import describe_hardware
+from densenet_jax.training.history import History
+from densenet_jax.training.loop import Run
+from densenet_jax.training.observer import Observer
+from densenet_jax.training.plan import Plan
+
+MOST_CLASSES_LISTED = 20
+
+
+class Narrator(Observer):
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
+
+    def planned(self, plan: Plan) -> None:
+        self._plan = plan
+        for line in (*_data_lines(plan.dataset), *_choice_lines(plan)):
+            print(printable(line), flush=True)
+        for text in plan.notes:
+            self.note(text)
+
+    def note(self, text: str) -> None:
+        note(f"note: {text}")
+
+    def progress(self, activity: str, done: int, total: int) -> None:
+        later_epochs = 0
+        if activity.startswith("epoch "):
+            epoch, epochs = map(int, activity.removeprefix("epoch ").split("/"))
+            later_epochs = epochs - epoch
+        self._meter(activity, done, total, later_epochs * total)
+
+    def epoch_ended(self, history: History) -> None:
+        recipe, seconds = self._plan.recipe, history.seconds[-1]
+        speed = self._plan.steps_per_epoch * recipe.batch_size / seconds
+        note(
+            f"Epoch {len(history)}/{recipe.epochs}: learning rate {history.rates[-1]:.3g}, "
+            f"{seconds:.1f} s, {speed:,.1f} examples/s"
+        )
+        print_metrics(dict(zip(history.columns, history.errors[-1], strict=True)))
+
+    def finished(self, run: Run) -> None:
+        if not run.test:
+            self.note("there is no test data, so there are no final results")
+            return
+        print("Final results:")
+        print_metrics({name: run.test[name] for name in run.test if name != "examples"}, "test ")
+        task = run.model.task
+        guess = "majority class" if task.kind == "classification" else "mean"
+        score = metric_text(task.headline, run.baseline[task.headline])
+        print(f"  baseline {task.headline}:\t{score} (always the {guess})")
+
+
+def _data_lines(dataset: Dataset) -> Iterator[str]:
+    splits = {"training": dataset.train, "validation": dataset.validation, "test": dataset.test}
+    sizes = ", ".join(f"{len(split):,} {name}" for name, split in splits.items() if split)
+    yield f"Data: {dataset.name}: {sizes} examples of shape {shape_text(dataset.format.shape)}"
+    task, targets = dataset.task, dataset.train.targets
+    if task.kind == "regression":
+        ranges = zip(targets.min(0), targets.max(0), strict=True)
+        facts = [f"{low:.6g} to {high:.6g}" for low, high in ranges]
+    else:
+        counts = (
+            np.bincount(targets, minlength=len(task.names)) if targets.ndim == 1 else targets.sum(0)
+        )
+        facts = [f"{count:,.0f}" for count in counts]
+    listed = [f"{name} ({fact})" for name, fact in zip(task.names, facts, strict=True)]
+    if len(listed) > MOST_CLASSES_LISTED:
+        listed[MOST_CLASSES_LISTED:] = [f"and {len(listed) - MOST_CLASSES_LISTED:,} more"]
+    yield f"Task: {task.kind}: {', '.join(listed)}"
+
+
+def _choice_lines(plan: Plan) -> Iterator[str]:
+    design, recipe, options = plan.start.architecture, plan.recipe, plan.options
+    count = sum(each.size for each in jax.tree.leaves(plan.start.variables["params"]))
+    frozen = ", body frozen" * options.freeze_body
+    yield f"Model: {design}, {count:,} parameters, dropout {design.dropout:g}{frozen}"
+    yield (
+        f"Recipe: {recipe.name}: {recipe.epochs} epochs of {plan.steps_per_epoch:,} steps, batch "
+        f"{recipe.batch_size}, {recipe.optimizer} at {recipe.learning_rate:g}, weight decay "
+        f"{recipe.weight_decay:g}, seed {options.seed}, {_augmentation_text(plan.augmentation)}"
+    )
+    where = describe_hardware(plan.mesh) + f" on {jax.process_count()} hosts" * (not hosts.alone())
+    yield f"Devices: {where}, {options.formulation} formulation, {options.precision}"
+
+
+def _augmentation_text(augmentation: Augmentation | None) -> str:
+    if augmentation is None:
+        return "no augmentation"
+    parts = ["flips"] * augmentation.flip + [f"shifts of {augmentation.shift}"] * bool(
+        augmentation.shift
+    )
+    return f"augmented by {' and '.join(parts) or 'crops, flips and colour jitter'}"

@@ -1,0 +1,107 @@
+"""Running a network over any number of examples, on all of this host's devices."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import Mesh
+
+from densenet_jax.data.batching import Feed, capacity_for, fill, prefetched
+from densenet_jax.data.dataset import Inputs
+from densenet_jax.data.preprocessing import Normalization, standardize
+from densenet_jax.devices import BY_EXAMPLE, EVERYWHERE, local_mesh, on_cpu, replicate
+from densenet_jax.network import Network, Variables
+
+# From standardised inputs [examples, ...] to a result for each example.
+Function = Callable[[Network[Any], Variables, Array], Array]
+Progress = Callable[[int, int], None]  # Takes the examples done, and their total.
+
+CPU_BATCH_PIXELS = 1 << 14  # For each device. A larger batch would only leave the cache.
+ACCELERATOR_BATCH_PIXELS = 1 << 21
+MAX_BATCH = 512
+CPU_BATCHES_A_DISPATCH = 8  # Enough to hide the page faults in a dispatch's fresh memory.
+
+
+def outputs(network: Network[Any], variables: Variables, x: Array) -> Array:
+    return jnp.asarray(network.apply(variables, x))
+
+
+def features(network: Network[Any], variables: Variables, x: Array) -> Array:
+    return jnp.asarray(network.apply(variables, x, method="features"))
+
+
+class Runner:
+    """A network and its variables, which are put on the devices once."""
+
+    def __init__(
+        self,
+        network: Network[Any],
+        variables: Variables,
+        normalization: Normalization,
+        devices: int | None = None,
+    ) -> None:
+        self._network, self._devices = network, devices
+        self._constants = variables, normalization.as_array()
+        self._placed: dict[Mesh, tuple[Any, Any]] = {}
+
+    def __call__(
+        self,
+        function: Function,
+        inputs: Inputs,
+        progress: Progress | None = None,
+        rows: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """`function` of the raw `inputs` [examples, ...], or just of their `rows`."""
+        rows = np.arange(len(inputs)) if rows is None else rows
+        mesh = local_mesh(len(rows), self._devices)
+        if mesh not in self._placed:
+            self._placed[mesh] = replicate(mesh, self._constants)
+        batch = _batch_size(mesh, len(rows), math.prod(inputs.shape[1:-1]))
+        capacity = min(capacity_for(mesh, inputs, batch), CPU_BATCHES_A_DISPATCH)
+        feed = Feed(inputs, mesh, capacity)
+
+        def load(start: int) -> tuple[Array, int]:
+            chosen = rows[start : start + capacity * batch]
+            padded = fill(chosen, len(chosen) + -len(chosen) % batch, -1)
+            return feed(padded.reshape(-1, batch)), len(chosen)
+
+        results, done = [], 0
+        for raw, count in prefetched(load, range(0, len(rows), capacity * batch)):
+            batches = np.int32(math.ceil(count / batch))
+            result = _run(function, self._network, mesh, *self._placed[mesh], raw, batches)
+            results.append(np.asarray(result).reshape(-1, *result.shape[2:])[:count])
+            done += count
+            if progress:
+                progress(done, len(rows))
+        return np.concatenate(results)
+
+
+def _batch_size(mesh: Mesh, examples: int, pixels: int) -> int:
+    """A power of two for each device, so that few sizes are ever compiled."""
+    fitting = (CPU_BATCH_PIXELS if on_cpu(mesh) else ACCELERATOR_BATCH_PIXELS) / pixels
+    wanted = max(1, min(fitting, MAX_BATCH, examples / mesh.size))
+    return int(mesh.size << math.ceil(math.log2(wanted)))
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _run(function: Function, network: Network[Any], mesh: Mesh, *arrays: Any) -> Array:
+    def on_device(variables: Variables, scaling: Array, raw: Array, batches: Array) -> Array:
+        @jax.jit  # Traced once, for the shape and for the loop.
+        def one_batch(x: Array) -> Array:
+            return function(network, variables, standardize(x, scaling))
+
+        def store(index: Array, results: Array) -> Array:
+            return results.at[index].set(one_batch(raw[index]))
+
+        one = jax.eval_shape(one_batch, raw[0])
+        results: Array = lax.fori_loop(0, batches, store, jnp.zeros((len(raw), *one.shape)))
+        return results
+
+    specs = (EVERYWHERE, EVERYWHERE, BY_EXAMPLE, EVERYWHERE)
+    run = jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=BY_EXAMPLE, check_vma=False)
+    return jnp.asarray(run(*arrays))

@@ -1,0 +1,56 @@
+"""A model's stages, with what each costs."""
+
+from dataclasses import dataclass
+
+from densenet_jax import costs
+from densenet_jax.architectures import Architecture
+from densenet_jax.errors import require_counts
+from densenet_jax.initialization import Shape
+from densenet_jax.networks import Formulation, Precision
+from densenet_jax.reports.text import aligned, shape_text, size_text
+
+
+@dataclass(frozen=True)
+class Summary:
+    model: str
+    input_shape: Shape
+    stages: list[costs.Stage]
+    parameters: int
+    flops: int  # Of a forward pass on one example; a multiply-add is two.
+    batch_size: int
+    memory_bytes: int  # An estimate for a training step, on one device.
+
+    def __str__(self) -> str:
+        rows = [(s.name, shape_text(s.shape), s.parameters, s.flops) for s in self.stages]
+        rows.append(("total", "", self.parameters, self.flops))
+        cells = [(name, shape, f"{count:,}", f"{flops:,}") for name, shape, count, flops in rows]
+        return "\n".join(
+            [
+                f"{self.model} on {shape_text(self.input_shape)}",
+                aligned([("stage", "output", "parameters", "FLOPs"), *cells]),
+                f"Training at batch {self.batch_size} needs about {size_text(self.memory_bytes)}.",
+            ]
+        )
+
+
+def summary(
+    architecture: Architecture,
+    input_shape: Shape = (32, 32, 3),
+    outputs: int = 10,
+    *,
+    batch_size: int = 64,
+    formulation: Formulation = "fast",
+    precision: Precision = "float32",
+) -> Summary:
+    """For examples of `input_shape` [*spatial, channels]. Nothing is allocated or compiled."""
+    require_counts(classes=[outputs], batch_size=[batch_size])
+    stages = costs.stages(architecture, tuple(input_shape), outputs)
+    return Summary(
+        str(architecture),
+        tuple(input_shape),
+        stages,
+        sum(stage.parameters for stage in stages),
+        sum(stage.flops for stage in stages),
+        batch_size,
+        costs.training_memory(architecture, stages, batch_size, formulation, precision),
+    )

@@ -1,0 +1,54 @@
+"""What a user may ask of a run."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from densenet_jax.errors import UserError, require_choice, require_counts
+from densenet_jax.initialization import Scheme
+from densenet_jax.networks import Formulation, Precision
+from densenet_jax.training.recipes import RECIPES
+
+MAX_EPOCHS = 1_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """None leaves a setting to the recipe, and the recipe to the data and the model."""
+
+    recipe: str | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    weight_decay: float | None = None
+    init: Scheme | None = None
+    augment: bool | None = None
+    seed: int = 0
+    formulation: Formulation = "fast"
+    precision: Precision = "float32"
+    devices: int | None = None  # On each host. None: all.
+    freeze_body: bool = False
+    validate: bool | Literal["test"] | None = None  # None: if validation data was passed.
+    test_fraction: float = 0.0  # Held out of data that has no test split.
+    train_limit: int | None = None
+    test_limit: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "batch_size", "devices", "train_limit", "test_limit"):
+            if (count := getattr(self, name)) is not None:
+                require_counts(**{name: [count]})
+        if (self.epochs or 0) > MAX_EPOCHS:
+            raise UserError(f"{self.epochs:,} epochs are past the limit of {MAX_EPOCHS:,}")
+        for label, value in ("learning rate", self.learning_rate), ("decay", self.weight_decay):
+            if not 0 <= (value or 0) < math.inf:
+                raise UserError(f"the {label} must be a finite number of at least 0, not {value}")
+        if not 0 <= self.seed < 2**32:
+            raise UserError(f"the seed must be 0 to {2**32 - 1}, not {self.seed}")
+        if self.validate not in (None, False, True, "test"):
+            raise UserError(f'validate must be True, False or "test", not {self.validate!r}')
+        require_choice("formulation", self.formulation, get_args(Formulation))
+        require_choice("precision", self.precision, get_args(Precision))
+        if self.recipe is not None:
+            require_choice("recipe", self.recipe, RECIPES)
+        if self.init is not None:
+            require_choice("init", self.init, get_args(Scheme))

@@ -1,0 +1,122 @@
+"""The training step, and the program that runs many of them in one dispatch."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+from jax.sharding import Mesh
+
+from densenet_jax.data.augmentation import augment
+from densenet_jax.data.dataset import Augmentation
+from densenet_jax.data.preprocessing import standardize
+from densenet_jax.devices import AXIS, BY_EXAMPLE, EVERYWHERE
+from densenet_jax.network import Network
+from densenet_jax.training.recipes import Optimizer, optimizer
+from densenet_jax.training.state import Packing, State
+
+
+class Constants(NamedTuple):
+    """Arguments rather than literals, so that other runs can reuse the compiled program."""
+
+    scaling: Array  # The inputs' mean and deviation, [2, channels].
+    weight_decay: Array
+
+
+class Batch(NamedTuple):
+    """One device's share of a step. For a dispatch, each field has a first axis of steps."""
+
+    inputs: Array  # Raw, [examples, ...].
+    targets: Array
+    seeds: Array  # [examples] uint32, for augmentation.
+    key: Array  # [2] uint32, for dropout: the run's seed and the step's number.
+    rate: Array
+
+
+@dataclass(frozen=True)
+class Learner:
+    """Everything that the compiled step depends on."""
+
+    network: Network[Any]
+    loss: Callable[[Array, Array], Array]
+    optimizer: Optimizer
+    augmentation: Augmentation
+    packing: Packing
+    batch_size: int  # Over all devices. Any further places in a batch are padding.
+
+    def step(self, state: State, constants: Constants, batch: Batch) -> tuple[State, Array]:
+        """The next state and the batch's loss. Call it under `shard_map` or `pmap` over AXIS."""
+        x = augment(standardize(batch.inputs, constants.scaling), batch.seeds, self.augmentation)
+        mask = jnp.ones(len(x))
+        if len(x) * lax.axis_size(AXIS) > self.batch_size:
+            mask *= lax.axis_index(AXIS) * len(x) + jnp.arange(len(x)) < self.batch_size
+        network = self.network.clone(axis_name=AXIS)
+        rngs = {"dropout": jax.random.wrap_key_data(batch.key, impl="threefry2x32")}
+
+        def share_of_loss(trained: Array) -> tuple[Array, Any]:
+            variables = self.packing.variables(state._replace(trained=trained))
+            outputs, moved = network.apply(
+                variables, x, True, mask, rngs=rngs, mutable="batch_stats"
+            )
+            return jnp.sum(self.loss(outputs, batch.targets) * mask) / self.batch_size, moved
+
+        (loss, moved), gradient = jax.value_and_grad(share_of_loss, has_aux=True)(state.trained)
+        loss, gradient = lax.psum((loss, gradient), AXIS)
+        update = optimizer(self.optimizer, batch.rate, constants.weight_decay).update
+        change, slots = update(gradient, state.optimizer, state.trained)
+        trained = optax.apply_updates(state.trained, change)
+        statistics = self.packing.statistics.join(moved["batch_stats"])
+        return State(trained, state.frozen, statistics, slots), loss
+
+
+class Outcome(NamedTuple):
+    losses: Array  # [steps]; only as many as were run mean anything.
+    squares: Array  # The sum of the trained weights' squares, afterwards.
+    finite: Array  # Whether the whole state still is.
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2), donate_argnums=3)
+def run_steps(
+    learner: Learner,
+    mesh: Mesh,
+    stride: int,
+    state: State,
+    constants: Constants,
+    batches: Batch,
+    count: Array,
+) -> tuple[State, Outcome]:
+    """Take the first `count` steps of `batches`. Any count runs the same program.
+
+    A GPU asks the host whether to go on at each turn of a loop whose length is not fixed. So a turn
+    is `stride` steps, of which any past `count` are thrown away.
+    """
+
+    def on_device(
+        state: State, constants: Constants, batches: Batch, count: Array
+    ) -> tuple[State, Outcome]:
+        def turn(number: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+            def step(offset: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+                (old, losses), index = carry, number * stride + offset
+                new, loss = learner.step(old, constants, jax.tree.map(lambda x: x[index], batches))
+                if stride > 1:
+                    new = jax.tree.map(partial(jnp.where, index < count), new, old)
+                return new, losses.at[index].set(loss, mode="drop")
+
+            state, losses = lax.fori_loop(0, stride, step, carry, unroll=stride == 1)
+            return state, losses
+
+        turns = (count + stride - 1) // stride
+        state, losses = lax.fori_loop(0, turns, turn, (state, jnp.zeros(len(batches.rate))))
+        finite = math.prod(jnp.isfinite(part).all() for part in jax.tree.leaves(state))
+        return state, Outcome(losses, jnp.sum(jnp.square(state.trained)), jnp.asarray(finite))
+
+    batch_specs: Any = (BY_EXAMPLE, BY_EXAMPLE, BY_EXAMPLE, EVERYWHERE, EVERYWHERE)
+    specs = (EVERYWHERE, EVERYWHERE, Batch(*batch_specs), EVERYWHERE)
+    run = jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=EVERYWHERE, check_vma=False)
+    state, outcome = run(state, constants, batches, count)
+    return state, outcome
