@@ -1,0 +1,1 @@
+"""Timings and memory, measured beside PyTorch. docs/performance.md gives the method."""

@@ -1,0 +1,75 @@
+"""The work that is raced."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from densenet_jax.architectures import Architecture, architecture
+
+CIFAR = (32, 32, 3)
+PHOTO = (224, 224, 3)
+CLASSES = 10
+
+
+@dataclass(frozen=True)
+class Case:
+    work: Literal["train", "predict"]
+    model: str
+    changes: dict[str, Any] = field(default_factory=dict)
+    shape: tuple[int, ...] = CIFAR
+    batch: int = 64  # To predict: the peer's batch, as we choose our own.
+    examples: int = 1024  # To predict: how many one call is given.
+    precision: Literal["float32", "bfloat16"] = "float32"
+
+    @property
+    def architecture(self) -> Architecture:
+        return architecture(self.model, **self.changes)
+
+    def data(self, examples: int) -> tuple[np.ndarray, np.ndarray]:
+        """Random inputs and labels: no contender's time depends on their values."""
+        rng = np.random.default_rng(0)
+        x = rng.integers(256, size=(examples, *self.shape), dtype=np.uint8)
+        return x, (np.arange(examples) % CLASSES).astype(np.uint8)
+
+    def train_arguments(self, folder: Path) -> list[str]:
+        """Write data into `folder`, and give the arguments of `train_test.py` that train on it."""
+        if self.shape == CIFAR:
+            batches = folder / "cifar-10-batches-bin"
+            batches.mkdir(exist_ok=True)
+            (batches / "batches.meta.txt").write_text("\n".join("abcdefghij"))
+            x, y = self.data(10_000)
+            for name in (*(f"data_batch_{number}" for number in range(1, 6)), "test_batch"):
+                np.column_stack([y, x.reshape(len(x), -1)]).tofile(batches / f"{name}.bin")
+            arguments = [f"--data-dir={folder}"]
+        else:
+            x, y = self.data(128 * self.batch)
+            np.savez(folder / "data.npz", x_train=x, y_train=y)
+            arguments = [f"--dataset={folder / 'data.npz'}", "--recipe=paper", "--test-fraction=0"]
+        settings = {"model": self.model, "batch_size": self.batch, "precision": self.precision}
+        for name, value in (settings | self.changes).items():
+            arguments.append(f"--{name.replace('_', '-')}={value}")
+        return arguments
+
+
+CASES = {
+    "train-l40": Case("train", "densenet"),
+    "train-l40-dropout": Case("train", "densenet", {"dropout": 0.2}),
+    "train-l40-bfloat16": Case("train", "densenet", precision="bfloat16"),
+    "train-bc100": Case("train", "densenet-bc"),
+    "train-l100": Case("train", "densenet", {"depth": 100}),
+    "predict-l40": Case("predict", "densenet"),
+    "predict-bc100": Case("predict", "densenet-bc", examples=512),
+    "predict-l100": Case("predict", "densenet", {"depth": 100}, examples=256),
+    "train-1d-small": Case("train", "densenet", {"depth": 13, "kernel_size": 15}, (512, 3), 32),
+    "train-1d-l40": Case("train", "densenet", shape=(1024, 1)),
+    "train-121": Case("train", "densenet121", shape=PHOTO, batch=16),
+    "predict-121-one": Case("predict", "densenet121", shape=PHOTO, batch=1, examples=1),
+    "predict-121": Case("predict", "densenet121", shape=PHOTO, batch=32, examples=32),
+    "train-wrn-16-8": Case("train", "wrn-16-8", batch=128),
+    "train-wrn-28-10": Case("train", "wrn-28-10", batch=128),
+    "predict-wrn-16-8": Case("predict", "wrn-16-8", examples=128),
+}
+# Few enough for PyTorch's compiler to get through within ten minutes.
+ACCELERATOR_CASES = ("train-l40", "train-l40-bfloat16", "predict-l40")
