@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-import optax
-from jax.typing import ArrayLike
 
 from densenet_jax.initialization import Scheme
+
+if TYPE_CHECKING:
+    from jax.typing import ArrayLike
+    from optax import GradientTransformation
 
 MOMENTUM = 0.9
 Optimizer = Literal["nesterov", "nesterov-lasagne", "adamw"]
@@ -111,8 +113,10 @@ ON_SVHN = {
 }
 
 
-def optimizer(kind: Optimizer, rate: ArrayLike, decay: ArrayLike) -> optax.GradientTransformation:
+def optimizer(kind: Optimizer, rate: "ArrayLike", decay: "ArrayLike") -> "GradientTransformation":
     """The update at one step's `rate`. Its state does not depend on the rate or the decay."""
+    import optax  # Plots and tables read the recipes without JAX.
+
     if kind == "adamw":
         return optax.adamw(rate, weight_decay=decay)
     parts = [optax.trace(MOMENTUM, nesterov=True), optax.scale_by_learning_rate(rate)]
