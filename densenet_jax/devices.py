@@ -22,10 +22,11 @@ BY_EXAMPLE = PartitionSpec(None, AXIS)  # Of [batches, examples, ...].
 Tree = TypeVar("Tree")
 
 
-def prepare(count: int | None = None) -> None:
-    """Make each usable core a device, or else `count` of them, unless that is settled already.
+def prepare(count: int | None = None, exactly: bool = False) -> None:
+    """Make each usable core a device, and at least `count`, unless that is settled already.
 
     A device a core is far faster than XLA's own threads, and it is the multi-GPU code as well.
+    The number cannot change later, so a call that uses few must leave the rest for the next.
     """
     if count is not None and not 1 <= count <= MAX_DEVICES:
         raise UserError(f"the number of devices must be 1 to {MAX_DEVICES}, not {count}")
@@ -34,8 +35,9 @@ def prepare(count: int | None = None) -> None:
     if jax.config.values["jax_num_cpu_devices"] < 0 and not chosen_by_flag:
         from joblib import cpu_count  # Respects affinity and quota.
 
+        wanted = count if count and exactly else max(count or 1, cpu_count())
         with suppress(RuntimeError):  # JAX has started, so its devices stay as they are.
-            jax.config.update("jax_num_cpu_devices", count or cpu_count())
+            jax.config.update("jax_num_cpu_devices", wanted)
 
 
 def local_devices(count: int | None = None) -> list[Any]:

@@ -2,12 +2,10 @@
 
 import glob
 import os
-import tempfile
+import shutil
 import uuid
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -22,10 +20,12 @@ MAX_NPZ_BYTES = 64 << 30
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is whole and on the disk."""
-    target = Path(path).resolve()
-    temporary = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.tmp")
+    target = _resolved(path)
+    temporary = _temporary(target)
     try:
         with temporary.open("xb") as file:
+            with suppress(OSError):  # A private file stays private.
+                shutil.copymode(target, temporary)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -33,26 +33,28 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
     except OSError as error:
         raise _unwritable(path, error) from error
     finally:
-        if temporary.exists():
+        with suppress(OSError):
             temporary.unlink()
 
 
 def check_writable(path: PathLike) -> None:
     """Refuse now a path that `replacing` would fail on after hours of work."""
-    target = Path(path).resolve()
+    target = _resolved(path)
     try:
         if target.exists() and not target.is_file():
             raise UserError(f"cannot write {path}: it is not a plain file; give a file's name")
-        tempfile.TemporaryFile(dir=target.parent).close()
+        (temporary := _temporary(target)).touch()
+        temporary.unlink(missing_ok=True)
     except OSError as error:
         raise _unwritable(path, error) from error
 
 
 def remove_leftovers(path: PathLike) -> None:
     """Remove the temporary files of writers that were killed. None may be at work."""
-    target = Path(path).resolve()
+    target = _resolved(path)
     for leftover in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}.tmp"):
-        leftover.unlink()
+        with suppress(OSError):  # It may be another user's.
+            leftover.unlink()
 
 
 def refuse_overwriting(output: PathLike, inputs: Iterable[PathLike]) -> None:
@@ -61,29 +63,46 @@ def refuse_overwriting(output: PathLike, inputs: Iterable[PathLike]) -> None:
 
 
 def same_file(first: PathLike, second: PathLike) -> bool:
-    paths = [Path(path).expanduser() for path in (first, second)]
+    paths = [_resolved(path) for path in (first, second)]
     if all(map(os.path.exists, paths)):
         return paths[0].samefile(paths[1])
-    return paths[0].resolve() == paths[1].resolve()
+    return paths[0] == paths[1]
 
 
 def write_npz(path: PathLike, arrays: Mapping[str, Any]) -> None:
-    with replacing(path) as file:
-        np.savez(file, allow_pickle=False, **arrays)
+    write_npz_files({Path(path): arrays})
+
+
+def write_npz_files(files: Mapping[Path, Mapping[str, Any]]) -> None:
+    """None is replaced until all are written, so a full disk leaves the old ones together."""
+    with ExitStack() as stack:
+        for path, arrays in files.items():
+            file = stack.enter_context(replacing(path))
+            np.savez(file, allow_pickle=False, **arrays)
+            file.flush()
 
 
 def read_npz(path: PathLike) -> dict[str, np.ndarray]:
     """Every array in the file. Pickled objects are refused, so reading runs no code."""
     try:
-        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        with _resolved(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             assert archive.zip is not None
             if sum(member.file_size for member in archive.zip.infolist()) > MAX_NPZ_BYTES:
                 raise ValueError(f"it unpacks to more than {MAX_NPZ_BYTES >> 30} GiB")
             return {name: np.asarray(archive[name]) for name in archive.files}
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror or error}") from error
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # The readers of zips and of headers have no one error for damage.
         raise UserError(f"{path} is not a whole .npz file of plain arrays: {error}") from error
+
+
+def _resolved(path: PathLike) -> Path:
+    # The shell leaves the ~ of `--save-weights=~/w.npz`. Path's methods may raise RuntimeError.
+    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
+
+
+def _temporary(target: Path) -> Path:
+    return target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.tmp")
 
 
 def _unwritable(path: PathLike, error: OSError) -> UserError:

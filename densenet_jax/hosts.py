@@ -1,16 +1,22 @@
 """Several processes that train one model. With just one, all of this is immediate."""
 
 import io
-from collections.abc import Callable, Sequence
+import ipaddress
+import os
+import socket
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
 from densenet_jax import devices as local
-from densenet_jax.errors import UserError
+from densenet_jax.errors import UserError, require_counts
 
 Arrays = dict[str, np.ndarray]
+BIND_VARIABLE = "JAX_COORDINATOR_BIND_ADDRESS"
 
 
 def join_hosts(
@@ -24,7 +30,9 @@ def join_hosts(
     Give all of `coordinator` ("ADDRESS:PORT" of host 0), `hosts` and `host_index`, or none of them
     for JAX to detect Slurm, Open MPI or a TPU pod.
     """
-    local.prepare(devices)
+    local.prepare(devices, exactly=True)
+    # JAX's own service would swallow SIGTERM until a loop of its kind asks about it.
+    jax.config.update("jax_enable_preemption_service", False)
     if coordinator is None and hosts is None and host_index is None:
         try:
             jax.distributed.initialize()
@@ -32,21 +40,52 @@ def join_hosts(
             raise UserError(
                 f"JAX found no cluster ({error}): give --coordinator, --hosts and --host-index"
             ) from error
-        return
-    if coordinator is None or hosts is None or host_index is None:
+    elif coordinator is None or hosts is None or host_index is None:
         raise UserError("--coordinator, --hosts and --host-index go together: give all three")
+    else:
+        _join_at(coordinator, hosts, host_index)
+    counts = Counter(each.process_index for each in jax.devices()).values()
+    if min(counts) != max(counts):
+        raise UserError(
+            f"the hosts have {min(counts)} to {max(counts)} devices, and need as many each: give "
+            f"--devices {min(counts)} on CPUs, or set CUDA_VISIBLE_DEVICES"
+        )
+
+
+def _join_at(coordinator: str, hosts: int, host_index: int) -> None:
+    require_counts(hosts=[hosts])
     if not 0 <= host_index < hosts:
         raise UserError(f"the host index must be 0 to {hosts - 1}, not {host_index}")
     address, _, port = coordinator.rpartition(":")
-    if not (address and port.isdecimal()):
+    if not (address and port.isdecimal() and 0 < int(port) < 2**16):
         raise UserError(f"the coordinator must be ADDRESS:PORT, not {coordinator!r}")
+    if host_index == 0 and BIND_VARIABLE not in os.environ:
+        _require_own_address(address.strip("[]"), int(port))
     jax.distributed.initialize(
         coordinator,
         hosts,
         host_index,
         cluster_detection_method="deactivate",
-        coordinator_bind_address=coordinator,  # The default listens on every interface.
+        # The service asks for no password, and JAX's default is to listen on every interface.
+        coordinator_bind_address=os.environ.get(BIND_VARIABLE, coordinator),
     )
+
+
+def _require_own_address(address: str, port: int) -> None:
+    """JAX would crash on an address that it cannot use, or wait minutes for the other hosts."""
+    try:
+        family, *_, found = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)[0]
+        socket.create_server((found[0], port), family=family).close()
+    except (OSError, UnicodeError) as error:
+        raise UserError(
+            f"host 0 cannot listen at {address}:{port} ({error}): give an address of its own and "
+            f"a free port, or name them in {BIND_VARIABLE}"
+        ) from error
+    if ipaddress.ip_address(found[0]).is_loopback and address not in (found[0], "localhost"):
+        raise UserError(
+            f"on host 0, {address} means {found[0]}, which no other host can reach: "
+            "give its address on the network, or localhost for processes of one machine"
+        )
 
 
 def alone() -> bool:
@@ -63,6 +102,18 @@ def gather(value: np.ndarray | Sequence[float]) -> np.ndarray:
     if alone():
         return np.asarray(value)[None]
     return np.asarray(multihost_utils.process_allgather(np.asarray(value)))
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """A mistake on one host, such as a missing file, stops the others, which would wait for it."""
+    try:
+        yield
+    except UserError:
+        gather([True])
+        raise
+    if (failed := gather([False])).any():
+        raise UserError(f"host {failed.argmax()} cannot start: mend what it reports")
 
 
 def shared_out(rows: int, compute: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

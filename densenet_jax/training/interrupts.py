@@ -1,17 +1,19 @@
-"""Ctrl-C and SIGTERM, held back until the run can save itself."""
+"""Ctrl-C, SIGTERM and a closed terminal, held back until the run can save itself."""
 
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
+SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+PATIENCE_SECONDS = 5.0  # `timeout` and launchers deliver one Ctrl-C twice, and so do fingers.
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped the run, after it had saved its checkpoint if it keeps one."""
+    """A signal stopped the run. The message says whether it saved a checkpoint."""
 
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
@@ -19,26 +21,34 @@ class Interrupted(KeyboardInterrupt):
 
 
 @dataclass
-class Pending:
-    signal_number: int = 0
+class Signals:
+    at_once: bool = False  # Whether to raise Interrupted, which cuts short even a compilation.
+    pending: int = 0  # The number of the first signal.
+    _since: float = 0.0
+
+    def receive(self, number: int, _: FrameType | None) -> None:
+        if not self.pending:
+            self.pending, self._since = number, time.monotonic()
+        insists = number == signal.SIGINT and time.monotonic() - self._since > PATIENCE_SECONDS
+        if self.at_once or insists:
+            self.at_once = False
+            raise Interrupted("stopped", number)
 
 
 @contextmanager
-def deferred_signals() -> Iterator[Pending]:
-    """Note a signal instead of acting on it. A second Ctrl-C acts as usual."""
-    pending = Pending()
+def caught_signals(at_once: bool = False) -> Iterator[Signals]:
+    """Take over the signals, but for any that are ignored, as SIGHUP is under `nohup`."""
+    signals = Signals(at_once)
     in_main = threading.current_thread() is threading.main_thread()
-    usual = {number: signal.getsignal(number) or signal.SIG_DFL for number in SIGNALS if in_main}
-
-    def note(number: int, _: FrameType | None) -> None:
-        pending.signal_number = number
-        if number == signal.SIGINT:
-            signal.signal(number, usual[signal.SIGINT])
-
+    usual = {
+        number: handler or signal.SIG_DFL
+        for number in SIGNALS
+        if in_main and (handler := signal.getsignal(number)) != signal.SIG_IGN
+    }
     try:
         for number in usual:
-            signal.signal(number, note)
-        yield pending
+            signal.signal(number, signals.receive)
+        yield signals
     finally:
         for number, handler in usual.items():
             signal.signal(number, handler)

@@ -1,10 +1,10 @@
-"""The training loop: dispatches, epochs, validation and checkpoints."""
+"""The training loop: dispatches, epochs, validation and the test."""
 
 import hashlib
 import json
+import math
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -19,10 +19,9 @@ from densenet_jax.inference import Runner
 from densenet_jax.model import Model
 from densenet_jax.tasks import Metrics
 from densenet_jax.training import statistics
-from densenet_jax.training.checkpoints import Checkpoint, Position
-from densenet_jax.training.context import describe_context
-from densenet_jax.training.history import TRAINING_COLUMNS, History, validation_columns
-from densenet_jax.training.interrupts import Interrupted, Pending, deferred_signals
+from densenet_jax.training.checkpoints import Checkpoint, beginning
+from densenet_jax.training.history import History
+from densenet_jax.training.keeper import Keeper
 from densenet_jax.training.observer import Observer
 from densenet_jax.training.outputs import Outputs
 from densenet_jax.training.plan import Plan
@@ -30,8 +29,6 @@ from densenet_jax.training.trainer import Trainer
 from densenet_jax.weights.weights import Weights
 
 DISPATCH_SECONDS = 2.0  # Long enough to hide the host's work, short enough to stop on a signal.
-CHECKPOINT_SECONDS = 120.0
-WORK_PER_CHECKPOINT = 100  # At least so many times as long as writing one took.
 UNSCALED = Normalization((0.0,), (1.0,))
 
 
@@ -45,7 +42,8 @@ class Run:
 
 def train(plan: Plan, outputs: Outputs, observer: Observer, restart: bool = False) -> Run:
     """Carry out `plan`, from the checkpoint of `outputs` if there is one."""
-    _require_hosts_agree(plan)
+    if outputs.checkpoint or not hosts.alone():
+        _require_hosts_agree(plan)  # This also reads all the data once, before any signal waits.
     checkpoint = None if restart else outputs.read_checkpoint(plan)
     observer.planned(plan)
     if checkpoint:
@@ -54,13 +52,15 @@ def train(plan: Plan, outputs: Outputs, observer: Observer, restart: bool = Fals
         plan, position = replace(plan, start=start), checkpoint.position
         epoch = min(len(position.history) + 1, plan.recipe.epochs)
         observer.note(f"resuming from {outputs.checkpoint} in epoch {epoch}, step {position.step}")
-    return _Loop(plan, outputs, observer, checkpoint or _beginning(plan)).run()
+    return _Loop(plan, outputs, observer, checkpoint or beginning(plan), restart).run()
 
 
 class _Loop:
-    def __init__(self, plan: Plan, outputs: Outputs, observer: Observer, start: Checkpoint) -> None:
+    def __init__(
+        self, plan: Plan, outputs: Outputs, observer: Observer, start: Checkpoint, restart: bool
+    ) -> None:
         self.plan, self.outputs, self.observer = plan, outputs, observer
-        self.position, self.pending = start.position, Pending()
+        self.position = start.position
         self.model = plan.model(plan.start)
         self.examples, self.validation = plan.dataset.train, plan.dataset.validation
         self.scaling = self.model.normalization
@@ -71,37 +71,35 @@ class _Loop:
         self.trainer = Trainer(plan, self.examples, self.scaling)
         self.trainer.restore(start.weights, start.slots)
         self.steps_per_dispatch = self.trainer.stride
-        self.saved_at, self.saving_took = time.monotonic(), 0.0
-        self.sound = False  # Whether the state is finite, and is that of `position`.
+        self.keeper = Keeper(plan, outputs, self.trainer, self.position, restart)
 
     def run(self) -> Run:
         self.observer.note("compiling the training step; later runs of this model reuse it")
         squares = self.trainer.run(self.trainer.load(range(0)), 0).squares
-        with deferred_signals() as self.pending:
-            try:
-                if len(self.position.losses) == self.plan.steps_per_epoch:  # It was validating.
-                    self._end_epoch(float(squares))
-                self._take_steps()
-                return self._finish()
-            except Exception:
-                # A picture that has vanished, or a closed pipe, need cost no steps.
-                if self.sound and hosts.alone():
-                    with suppress(UserError):
-                        self._save()
-                raise
+        with self.keeper.guarding():
+            self._after_steps(float(squares))  # It may have stopped while it was validating.
+            self._take_steps()
+            return self._finish()
 
     def _take_steps(self) -> None:
         trainer, began = self.trainer, time.monotonic()
         for steps, batches in prefetched(lambda s: (s, trainer.load(s)), self._dispatches()):
-            self.sound = False
-            outcome = trainer.run(batches, len(steps))
-            if not (outcome.finite and np.isfinite(outcome.losses).all()):
+            self.keeper.sound = False
+            losses, squares, finite = trainer.run(batches, len(steps))
+            if not (finite and math.isfinite(squares) and np.isfinite(losses).all()):
                 raise self._diverged()
-            self._advance(np.asarray(outcome.losses), time.monotonic() - began)
-            if len(self.position.losses) == self.plan.steps_per_epoch:
-                self._end_epoch(float(outcome.squares))
-            self._save_or_stop()
+            self._advance(np.asarray(losses), time.monotonic() - began)
+            self._after_steps(float(squares))
             began = time.monotonic()
+
+    def _after_steps(self, squares: float) -> None:
+        ended = len(self.position.losses) == self.plan.steps_per_epoch
+        if ended:
+            self._end_epoch(squares)
+        self.keeper.save_if_due()
+        if ended:
+            self.observer.epoch_ended(self.position.history)
+        self.keeper.stop_if_signalled()
 
     def _dispatches(self) -> Iterator[range]:
         step, per_epoch = self.position.step, self.plan.steps_per_epoch
@@ -115,7 +113,7 @@ class _Loop:
         position.step += len(losses)
         position.losses = np.concatenate([position.losses, losses])
         position.seconds += seconds
-        self.sound = True
+        self.keeper.sound = True
         fitting = DISPATCH_SECONDS * len(losses) / float(hosts.gather([seconds]).max())
         turns = min(round(fitting / trainer.stride), trainer.capacity // trainer.stride)
         self.steps_per_dispatch = trainer.stride * max(1, turns)
@@ -127,9 +125,13 @@ class _Loop:
 
     def _end_epoch(self, squares: float) -> None:
         plan, position, trainer = self.plan, self.position, self.trainer
-        if position.step == plan.steps and plan.recipe.recompute_statistics:
+        recomputes = position.step == plan.steps and plan.recipe.recompute_statistics
+        if recomputes or (self.validation and not self.keeper.saved_step):
+            self.keeper.save()  # What follows has yet to be compiled, and may run out of memory.
+        if recomputes:
             progress = partial(self._passing, "measuring statistics")
-            weights = statistics.recomputed(plan, trainer.weights(), progress)
+            with self.keeper.stoppable():
+                weights = statistics.recomputed(plan, trainer.weights(), progress)
             trainer.restore(weights, trainer.slots())
         row = [float(position.losses.mean(dtype=float)), plan.recipe.weight_decay / 2 * squares]
         if self.validation:
@@ -138,7 +140,6 @@ class _Loop:
         rate = float(plan.rates(np.array(position.step - plan.steps_per_epoch)))
         position.history = position.history.with_epoch(row, rate, position.seconds)
         position.losses, position.seconds = position.losses[:0], 0.0
-        self.observer.epoch_ended(position.history)
 
     def _finish(self) -> Run:
         dataset, weights = self.plan.dataset, self.trainer.weights()
@@ -151,46 +152,17 @@ class _Loop:
         self.outputs.complete(model, history)
         return Run(model, history, test, baseline)
 
-    def _save_or_stop(self) -> None:
-        waited = time.monotonic() - self.saved_at
-        at_boundary = not len(self.position.losses) or waited > CHECKPOINT_SECONDS
-        due = at_boundary and waited > WORK_PER_CHECKPOINT * self.saving_took
-        # Each host has its own clock and its own signals, and all must act alike.
-        signal_number, due = hosts.gather([self.pending.signal_number, due]).max(0)
-        if signal_number:
-            raise self._stopped(int(signal_number))
-        if due or self.position.step == self.plan.steps:
-            self._save()
-
-    def _save(self) -> None:
-        if self.outputs.checkpoint:
-            began = time.monotonic()
-            checkpoint = Checkpoint(self.trainer.weights(), self.trainer.slots(), self.position)
-            self.outputs.write_checkpoint(checkpoint, self.plan)
-            self.saved_at = time.monotonic()
-            self.saving_took = self.saved_at - began
-
-    def _stopped(self, signal_number: int) -> Interrupted:
-        self._save()
-        path, step = self.outputs.checkpoint, self.position.step
-        saved = f"saved {path}; run the same command to resume" if path else "no output was named"
-        return Interrupted(f"stopped after step {step}: {saved}", signal_number)
-
     def _diverged(self) -> UserError:
-        path, epoch = self.outputs.checkpoint, len(self.position.history) + 1
-        kept = (
-            f", with --restart; {path} holds the last good state" if path and path.exists() else ""
-        )
+        path, step = self.outputs.checkpoint, self.keeper.saved_step
+        kept = f", with --restart; {path} holds the last good state, of step {step}" * bool(step)
         return UserError(
-            f"the loss stopped being finite in epoch {epoch}: try a learning rate (--eta) "
-            f"below {self.plan.recipe.learning_rate:g}{kept}"
+            f"the loss stopped being finite in epoch {len(self.position.history) + 1}: try a "
+            f"learning rate (--eta) below {self.plan.recipe.learning_rate:g}{kept}"
         )
 
     def _passing(self, activity: str, done: int, total: int) -> None:
-        """Report on a pass over the data, which a signal may cut short: it can be done again."""
         self.observer.progress(activity, done, total)
-        if self.pending.signal_number and hosts.alone():
-            raise self._stopped(self.pending.signal_number)
+        self.keeper.stop_if_signalled()
 
     def _score(
         self, activity: str, weights: Weights, split: Split, scaling: Normalization
@@ -198,33 +170,17 @@ class _Loop:
         # The same module as `Model` builds, so that `evaluate` reuses the compiled program.
         network = self.model.network.clone(frozen_body=scaling is UNSCALED)
         runner = Runner(network, weights.variables, scaling, self.plan.options.devices)
-        outputs = self._shared_out(activity, runner, inference.outputs, split)
-        return weights.task.score(outputs, split.targets)
+        run = partial(runner, inference.outputs, split.inputs, partial(self._passing, activity))
+        with self.keeper.stoppable():
+            return weights.task.score(hosts.shared_out(len(split), run), split.targets)
 
     def _features(self, split: Split) -> Split:
-        found = self._shared_out("computing features", self.model.runner, inference.features, split)
-        return Split(found, split.targets)
-
-    def _shared_out(
-        self, activity: str, runner: Runner, function: inference.Function, split: Split
-    ) -> np.ndarray:
-        progress = partial(self._passing, activity)
-        return hosts.shared_out(len(split), partial(runner, function, split.inputs, progress))
-
-
-def _beginning(plan: Plan) -> Checkpoint:
-    columns: tuple[str, ...] = TRAINING_COLUMNS
-    if plan.dataset.validation:
-        columns += validation_columns(plan.start.task.headline)
-    none = np.zeros(0)
-    errors = np.zeros((0, len(columns)))
-    history = History(errors, columns, none, none, plan.settings, describe_context(plan))
-    return Checkpoint(plan.start, [], Position(history, 0, np.zeros(0, np.float32), 0.0))
+        progress = partial(self.observer.progress, "computing features")
+        run = partial(self.model.runner, inference.features, split.inputs, progress)
+        return Split(hosts.shared_out(len(split), run), split.targets)
 
 
 def _require_hosts_agree(plan: Plan) -> None:
-    if hosts.alone():
-        return
     description = [plan.settings, plan.fingerprints, len(plan.mesh.local_devices)]
     digests = hosts.gather(list(hashlib.sha256(json.dumps(description).encode()).digest()))
     if (digests != digests[0]).any():

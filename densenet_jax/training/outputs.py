@@ -19,12 +19,15 @@ from densenet_jax.files import (
     remove_leftovers,
     same_file,
     write_npz,
+    write_npz_files,
 )
 from densenet_jax.model import Model
 from densenet_jax.training import checkpoints
 from densenet_jax.training.checkpoints import Checkpoint
 from densenet_jax.training.history import History
+from densenet_jax.training.interrupts import caught_signals
 from densenet_jax.training.plan import Plan
+from densenet_jax.weights import native
 
 
 @dataclass(frozen=True)
@@ -41,12 +44,13 @@ class Outputs:
         first, second = (None if path is None else _npz(path) for path in (weights, errors))
         beside = first or second
         default = beside and beside.with_suffix(".checkpoint.npz")
-        return cls(first, second, default if checkpoint is None else Path(checkpoint))
+        return cls(first, second, default if checkpoint is None else Path(checkpoint).expanduser())
 
     @contextmanager
     def claimed(self, data: Iterable[PathLike], loaded: PathLike | None) -> Iterator[None]:
         """Check that the files can be written without harm, and keep other runs off them."""
-        with ExitStack() as locks:
+        # A signal that ended the process outright would leave the lock files behind.
+        with caught_signals(at_once=True), ExitStack() as locks:
             hosts.on_leader(lambda: self._claim(locks, data, loaded))
             yield
 
@@ -66,10 +70,11 @@ class Outputs:
         """Replace the outputs, and only then remove the checkpoint."""
 
         def write() -> None:
-            if self.weights:
-                model.save(self.weights)
-            if self.errors:
-                history.save(self.errors)
+            files = {
+                self.weights: native.to_arrays(model.weights),
+                self.errors: history.to_arrays(),
+            }
+            write_npz_files({path: arrays for path, arrays in files.items() if path})
             if self.checkpoint:
                 self.checkpoint.unlink(missing_ok=True)
 
@@ -90,7 +95,7 @@ class Outputs:
 
 
 def _npz(path: PathLike) -> Path:
-    name = os.fspath(path)
+    name = os.path.expanduser(path)  # noqa: PTH111 (A Path would drop a final slash.)
     if not name or name.endswith(("/", os.sep)) or os.path.isdir(name):  # noqa: PTH112
         raise UserError(f"cannot write {name!r}: it is not a file's name")
     return Path(name if name.lower().endswith(".npz") else f"{name}.npz")

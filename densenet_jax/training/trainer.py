@@ -35,6 +35,12 @@ def learner_for(plan: Plan) -> Learner:
     )
 
 
+def slot_shapes(learner: Learner, weights: Weights) -> Any:
+    """The optimiser's state, with a `jax.ShapeDtypeStruct` in place of each array."""
+    trained = learner.packing.trained.join(weights.variables["params"])
+    return jax.eval_shape(optimizer(learner.optimizer, 0, 0).init, trained)
+
+
 class Trainer:
     """Trains on `examples`, which `scaling` standardises: the plan's own, or their features."""
 
@@ -53,9 +59,7 @@ class Trainer:
     def restore(self, weights: Weights, slots: Sequence[np.ndarray] = ()) -> None:
         """Go on from `weights`, with the optimiser's arrays `slots`, or else with new ones."""
         state = self.learner.packing.state(weights.variables, None)
-        shapes, tree = jax.tree.flatten(
-            jax.eval_shape(optimizer(self.learner.optimizer, 0, 0).init, state.trained)
-        )
+        shapes, tree = jax.tree.flatten(slot_shapes(self.learner, weights))
         slots = slots or [np.zeros(each.shape, each.dtype) for each in shapes]
         self._weights = weights
         self._state = replicate(
