@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from densenet_jax.architectures import Architecture, DenseNetArchitecture
+from densenet_jax.errors import UserError
 from densenet_jax.initialization import Shape
 from densenet_jax.networks import Formulation, Precision, variable_shapes
 
 # Weights, gradients, up to two optimiser slots, and the kernels as the convolutions arrange them.
 COPIES_OF_WEIGHTS = 8
+MAX_CHANNELS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,11 @@ class Stage:
 
 def stages(architecture: Architecture, input_shape: Shape, outputs: int) -> list[Stage]:
     architecture.check_input(input_shape)
+    if max(widest_layer(architecture, input_shape), input_shape[-1], outputs) > MAX_CHANNELS:
+        raise UserError(
+            f"a layer would be past the limit of {MAX_CHANNELS:,} channels, outputs or kernel "
+            "taps: choose a smaller model"
+        )
     params = variable_shapes(architecture, input_shape, outputs)["params"]
     layers = {name: list(group) for name, group in groupby(sorted(params), _stage_of)}
     layers["head"] += layers.pop("final")
@@ -48,6 +55,16 @@ def stages(architecture: Architecture, input_shape: Shape, outputs: int) -> list
             )
         )
     return found
+
+
+def widest_layer(architecture: Architecture, input_shape: Shape) -> int:
+    """A bound on the channels, units and kernel taps of the layers, found without tracing them."""
+    if isinstance(architecture, DenseNetArchitecture):
+        added = architecture.growth_rate * sum(architecture.blocks)
+    else:
+        added = 64 * architecture.width
+    taps: int = architecture.kernel_size ** (len(input_shape) - 1)
+    return max(architecture.stem_channels + added, taps, *architecture.head_units)
 
 
 def training_memory(

@@ -40,7 +40,8 @@ def variable_shapes(architecture: Architecture, input_shape: Shape, outputs: int
     """
     network = build_network(architecture, outputs, "standard")
     example = jax.ShapeDtypeStruct((1, *input_shape), np.float32)
-    shapes: Variables = jax.eval_shape(lambda x: network.init(jax.random.key(0), x), example)
+    with jax.disable_jit():  # Twice as fast as tracing each operation anew for every width.
+        shapes: Variables = jax.eval_shape(lambda x: network.init(jax.random.key(0), x), example)
     return shapes
 
 

@@ -1,13 +1,16 @@
 """A model's stages, with what each costs."""
 
+import math
 from dataclasses import dataclass
 
 from densenet_jax import costs
 from densenet_jax.architectures import Architecture
-from densenet_jax.errors import require_counts
+from densenet_jax.errors import UserError, require_counts
 from densenet_jax.initialization import Shape
 from densenet_jax.networks import Formulation, Precision
 from densenet_jax.reports.text import aligned, shape_text, size_text
+
+MAX_BATCH_VALUES = 1 << 40
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ def summary(
 ) -> Summary:
     """For examples of `input_shape` [*spatial, channels]. Nothing is allocated or compiled."""
     require_counts(classes=[outputs], batch_size=[batch_size])
+    if batch_size * math.prod(input_shape) > MAX_BATCH_VALUES:
+        raise UserError("a batch would be past the limit of 2^40 values: reduce it or the input")
     stages = costs.stages(architecture, tuple(input_shape), outputs)
     return Summary(
         str(architecture),

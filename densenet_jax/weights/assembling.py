@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from densenet_jax.architectures import DenseNetArchitecture
+from densenet_jax.costs import MAX_CHANNELS, widest_layer
 from densenet_jax.errors import UserError
 from densenet_jax.initialization import Shape
 from densenet_jax.network import Variables
 from densenet_jax.networks import variable_shapes
 from densenet_jax.weights.weights import Weights
 
-MAX_CHANNELS = 1 << 17
 _ALWAYS_AFFORDABLE = 1 << 22  # Channels, summed over the layers.
 
 
@@ -102,15 +101,8 @@ def _leaves(variables: Variables) -> Iterator[tuple[tuple[str, str, str], np.nda
 def _check_affordable(model: Weights, arrays: Mapping[str, np.ndarray], source: str) -> None:
     """Tracing takes time for each layer and memory for each channel; the file must justify both."""
     design = model.architecture
-    if isinstance(design, DenseNetArchitecture):
-        channels = design.stem_channels + design.growth_rate * sum(design.blocks)
-    else:
-        channels = design.stem_channels + 64 * design.width
-    window = design.kernel_size ** (len(model.format.shape) - 1)
-    widest, layers = (
-        max(channels, window, *design.head_units),
-        design.depth + len(design.head_units),
-    )
+    widest = widest_layer(design, model.format.shape)
+    layers = design.depth + len(design.head_units)
     values = sum(array.size for array in arrays.values())
     if (
         layers > len(arrays)
