@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any, TypeGuard
 
 from densenet_jax import devices as local
+from densenet_jax import hosts
 from densenet_jax.architectures import Architecture
+from densenet_jax.data.arrays import check_scale
 from densenet_jax.data.dataset import Dataset
 from densenet_jax.data.sources import as_dataset, load_dataset
+from densenet_jax.errors import UserError, require_choice
 from densenet_jax.files import PathLike
 from densenet_jax.model import Model
 from densenet_jax.networks import Formulation, Precision
@@ -42,7 +45,7 @@ def fit(
     task: str | None = None,
     target: Sequence[str] | None = None,
     image_size: int | None = None,
-    test: PathLike | None = None,
+    test: Any = None,
     data_dir: PathLike | None = None,
     weights: Model | PathLike | None = None,
     save_weights: PathLike | None = None,
@@ -55,15 +58,22 @@ def fit(
     """Train `model`: an architecture, a model's name, or None for one that suits the data.
 
     `data` is a Dataset, arrays (x, y), any source of such pairs, or a name or path, which is read
-    by `load_dataset` with `target` to `data_dir`. `val` is scored after each epoch. `weights` are
-    trained further. With any output or `checkpoint`, an unfinished run resumes, unless `restart`.
-    `options` are the fields of `Options`.
+    by `load_dataset` with `target`, `image_size` and `data_dir`. `val` is scored after each epoch,
+    and `test` at the end. `weights` are trained further. With any output or `checkpoint`, an
+    unfinished run resumes, unless `restart`. `options` are the fields of `Options`.
     """
+    for name in options:
+        require_choice("option", name, [field.name for field in fields(Options)])
     chosen = Options(**options)
     if chosen.validate is None:
         chosen = replace(chosen, validate=val is not None)
     if model is None or isinstance(model, str):
         model = ModelRequest(model)
+    if not isinstance(model, Architecture | ModelRequest):
+        raise UserError(
+            f"a {type(model).__name__} is no architecture or model's name; "
+            "to train a model further, pass None and weights=model"
+        )
     if isinstance(model, ModelRequest) and (model.name or (weights is None and model.changes)):
         model.describe()  # A mistake is named before the data is read.
     local.prepare(chosen.devices)
@@ -71,14 +81,41 @@ def fit(
     named = [each.name if isinstance(each, Dataset) else each for each in (data, val, test)]
     inputs = [each for each in named if _is_path(each)]
     with outputs.claimed(inputs, None if isinstance(weights, Model) else weights):
-        loaded = None
-        if weights is not None:
-            loaded = weights.weights if isinstance(weights, Model) else load_weights(weights)
-        if _is_path(data):
+        with hosts.together():
+            loaded = None
+            if weights is not None:
+                loaded = weights.weights if isinstance(weights, Model) else load_weights(weights)
             reading = {"target": target, "image_size": image_size, "data_dir": data_dir}
-            data = _read_for(loaded, data, task=task, test=test, **reading)
-        plan = make_plan(model, as_dataset(data, val, task=task), loaded, chosen)
+            dataset = _gathered(data, val, test, task, loaded, reading)
+            plan = make_plan(model, dataset, loaded, chosen)
         return train(plan, outputs, observer or Observer(), restart)
+
+
+def _gathered(
+    data: Any,
+    val: Any,
+    test: Any,
+    task: str | None,
+    loaded: Weights | None,
+    reading: dict[str, Any],
+) -> Dataset:
+    """One Dataset of all three. An argument that could have no effect is refused."""
+    if _is_path(data):
+        test_path, test = (test, None) if _is_path(test) else (None, test)
+        data = _read_for(loaded, data, task=task, test=test_path, **reading)
+    elif unused := [name for name, value in reading.items() if value is not None]:
+        raise UserError(f"{unused[0]} is for data that is given by name or path: leave it out")
+    dataset = as_dataset(data, val, task=task, format=loaded.format if loaded else None)
+    if task not in (None, dataset.task.kind):
+        raise UserError(
+            f"{dataset.name} was read for {dataset.task.kind}: tell load_dataset the task"
+        )
+    if test is not None:
+        dataset = replace(dataset, test=as_dataset(dataset, test).validation)
+    for role, split in ("validation", dataset.validation), ("test", dataset.test):
+        if split:
+            check_scale(split.inputs, f"the {role} data", dataset.format)
+    return dataset
 
 
 def _is_path(value: Any) -> TypeGuard[PathLike]:

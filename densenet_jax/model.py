@@ -9,6 +9,7 @@ import numpy as np
 
 from densenet_jax import inference
 from densenet_jax.architectures import Architecture
+from densenet_jax.data.arrays import check_scale
 from densenet_jax.data.dataset import Dataset, Inputs, Split
 from densenet_jax.data.preprocessing import InputFormat, Normalization
 from densenet_jax.data.sources import as_dataset, load_dataset
@@ -109,13 +110,16 @@ class Model:
         if named and not weights.names_known and data.task.kind == self.task.kind:
             weights = replace(weights, task=data.task, names_known=True)
         dataset = as_dataset(data, known_task=weights.task, format=weights.format)
+        split = dataset.test or dataset.train
+        if weights.normalization or not dataset.test:  # Or else the data sets the scale.
+            check_scale(split.inputs, dataset.name, weights.format)
         if weights.normalization is None:  # A Lasagne file, which knows no size either.
             measured = measure_normalization(dataset.train.inputs) if dataset.test else None
             weights = replace(weights, normalization=measured)
             weights = resized(weights, dataset.format)
         _require_same_reading(dataset, weights.format)
         model = self if weights is self.weights else replace(self, weights=weights)
-        return model, dataset.test or dataset.train
+        return model, split
 
     def save(self, path: PathLike) -> None:
         write_npz(path, native.to_arrays(self.weights))

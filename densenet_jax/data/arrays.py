@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from densenet_jax.data.dataset import Inputs
+from densenet_jax.data.dataset import Inputs, read
 from densenet_jax.data.examples import Examples, Request, Source, listing
 from densenet_jax.data.preprocessing import InputFormat
 from densenet_jax.errors import UserError
 from densenet_jax.files import read_npz
 
 MAX_COLOURS = 4
+SCALE_SAMPLE = 16  # Examples enough to tell their scale.
 NPZ_SPLITS = {"train": "_train", "validation": "_val", "test": "_test"}
 
 
@@ -72,6 +73,18 @@ def array_format(inputs: Inputs) -> InputFormat:
     if not pixels and isinstance(inputs, np.ndarray) and inputs.size:
         pixels = bool(inputs.min() >= 0 and 127 < inputs.max() <= 255)
     return InputFormat(inputs.shape[1:], pixels=pixels)
+
+
+def check_scale(inputs: Inputs, origin: str, format: InputFormat) -> None:
+    """Pictures that were scaled already would be standardised twice, and predict nonsense."""
+    if not format.pixels or len(format.shape) != 3 or inputs.dtype == np.uint8:
+        return
+    if not isinstance(inputs, np.ndarray):
+        inputs = read(inputs, np.arange(min(len(inputs), SCALE_SAMPLE)))
+    if inputs.max() <= 1 and (inputs % 1).any():
+        raise UserError(
+            f"{origin} has values up to 1, but the model takes 0 to 255; multiply by 255"
+        )
 
 
 def layout_notes(given: tuple[int, ...], read: tuple[int, ...]) -> tuple[str, ...]:

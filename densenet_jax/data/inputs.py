@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from densenet_jax.data.arrays import channels_last, is_tensor, raw_values, to_numpy
+from densenet_jax.data.arrays import channels_last, check_scale, is_tensor, raw_values, to_numpy
 from densenet_jax.data.dataset import Inputs, read
 from densenet_jax.data.examples import Examples, Request, is_picture, listing
 from densenet_jax.data.folders import find_pictures
@@ -108,7 +108,7 @@ def _from_array(given: Any, origin: str, request: Request) -> Named:
     for view in views:
         if view.shape[1:] == format.shape:
             inputs = np.ascontiguousarray(raw_values(view, origin))
-            _check_scale(inputs, origin, format)
+            check_scale(inputs, origin, format)
             return _row_names(origin, len(inputs)), inputs
     for view in views:
         photographs = view.dtype == np.uint8 and view.ndim == 4 and view.shape[-1] in (1, 3, 4)
@@ -124,11 +124,3 @@ def _from_array(given: Any, origin: str, request: Request) -> Named:
 
 def _row_names(origin: str, count: int) -> list[str]:
     return [f"{origin}, row {row}" for row in range(count)]
-
-
-def _check_scale(inputs: np.ndarray, origin: str, format: InputFormat) -> None:
-    """Pictures that were scaled already would be standardised twice, and predict nonsense."""
-    if format.pixels and len(format.shape) == 3 and inputs.max() <= 1 and (inputs % 1).any():
-        raise UserError(
-            f"{origin} has values up to 1, but the model takes 0 to 255; multiply by 255"
-        )

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+import numpy as np
+
 from densenet_jax.errors import UserError, require_choice, require_counts
 from densenet_jax.initialization import Scheme
 from densenet_jax.networks import Formulation, Precision
@@ -34,6 +36,9 @@ class Options:
     test_limit: int | None = None
 
     def __post_init__(self) -> None:
+        for name, given in vars(self).items():
+            if isinstance(given, np.generic):  # As a sweep makes them. JSON could not save one.
+                object.__setattr__(self, name, given.item())
         for name in ("epochs", "batch_size", "devices", "train_limit", "test_limit"):
             if (count := getattr(self, name)) is not None:
                 require_counts(**{name: [count]})
@@ -42,8 +47,8 @@ class Options:
         for label, value in ("learning rate", self.learning_rate), ("decay", self.weight_decay):
             if not 0 <= (value or 0) < math.inf:
                 raise UserError(f"the {label} must be a finite number of at least 0, not {value}")
-        if not 0 <= self.seed < 2**32:
-            raise UserError(f"the seed must be 0 to {2**32 - 1}, not {self.seed}")
+        if not isinstance(self.seed, int) or not 0 <= self.seed < 2**32:
+            raise UserError(f"the seed must be a whole number, 0 to {2**32 - 1}, not {self.seed}")
         if self.validate not in (None, False, True, "test"):
             raise UserError(f'validate must be True, False or "test", not {self.validate!r}')
         require_choice("formulation", self.formulation, get_args(Formulation))
