@@ -77,6 +77,7 @@ class Meter:
                 transient=True,
                 auto_refresh=False,
                 redirect_stdout=False,
+                redirect_stderr=False,  # Its stand-in need not say that it is a terminal.
             )
             self._bar.add_task(activity, total=total, text=text)
             self._bar.start()
