@@ -73,3 +73,4 @@ class Dataset:
     augmentation: Augmentation = Augmentation()  # What suits this data when augmentation is on.
     augment_by_default: bool = False
     notes: tuple[str, ...] = ()  # What the user should know about the reading: skipped files, say.
+    separate_columns: bool = False  # Whether each example is a row of features, not a signal.

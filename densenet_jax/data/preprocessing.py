@@ -26,14 +26,16 @@ class Normalization:
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    by_column: bool = False  # Per column instead, for rows [columns, 1] of separate features.
 
     def __call__(self, raw: Any) -> Any:
         """Standardise a NumPy or JAX array [..., channels], to float32."""
         return standardize(raw, self.as_array())
 
     def as_array(self) -> np.ndarray:
-        """[2, channels]. As an argument rather than a constant, it lets programs be reused."""
-        return np.array(np.broadcast_arrays(self.mean, self.std), np.float32)
+        """[2, channels] or [2, columns, 1]. As an argument, it lets programs be reused."""
+        array = np.array(np.broadcast_arrays(self.mean, self.std), np.float32)
+        return array[..., None] if self.by_column else array
 
 
 def standardize(raw: Any, mean_and_std: Any) -> Any:

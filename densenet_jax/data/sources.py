@@ -8,6 +8,7 @@ from typing import Any
 
 from densenet_jax.data.arrays import from_arrays, read_arrays
 from densenet_jax.data.cifar import CIFAR10, CIFAR100
+from densenet_jax.data.columns import are_features
 from densenet_jax.data.dataset import Augmentation, Dataset, Split
 from densenet_jax.data.digits import read_digits
 from densenet_jax.data.downloads import data_folder
@@ -186,6 +187,7 @@ def _assemble(name: str, source: Source, kind: str | None, known_task: Task | No
         source.augmentation or Augmentation(shift=max(1, min(shape[:-1]) // 16)),
         source.augment_by_default,
         source.notes,
+        are_features(splits["train"].inputs, source.format),
     )
 
 

@@ -1,4 +1,4 @@
-"""The per-channel mean and standard deviation that inputs are standardised with."""
+"""The means and standard deviations that inputs are standardised with."""
 
 import math
 from collections.abc import Iterator
@@ -17,11 +17,11 @@ CIFAR10_NORMALIZATION = Normalization(
 )
 
 
-def measure_normalization(inputs: Inputs) -> Normalization:
+def measure_normalization(inputs: Inputs, by_column: bool = False) -> Normalization:
     """Exact for an array, and from a fixed sample of a stream. A constant channel gets std 1."""
     count, sums, squares = 0, 0.0, 0.0
     origin = None
-    for planes in _chunks(inputs):
+    for planes in _chunks(inputs, inputs.shape[1 if by_column else -1]):
         # Measuring from a value of the data keeps a large offset from cancelling the variance.
         origin = planes[:, 0].copy() if origin is None else origin
         planes -= origin[:, None]
@@ -30,10 +30,11 @@ def measure_normalization(inputs: Inputs) -> Normalization:
         squares += np.einsum("cv,cv->c", planes, planes)
     offset = np.asarray(sums) / count
     std = np.sqrt(np.maximum(np.asarray(squares) / count - offset**2, 0))
-    return Normalization(tuple((origin + offset).tolist()), tuple(np.where(std, std, 1).tolist()))
+    mean, std = origin + offset, np.where(std, std, 1)
+    return Normalization(tuple(mean.tolist()), tuple(std.tolist()), by_column)
 
 
-def _chunks(inputs: Inputs) -> Iterator[np.ndarray]:
+def _chunks(inputs: Inputs, channels: int) -> Iterator[np.ndarray]:
     """Fresh float64 arrays [channels, values]."""
     indices = np.arange(len(inputs))
     step = max(1, CHUNK_VALUES // math.prod(inputs.shape[1:]))
@@ -42,4 +43,4 @@ def _chunks(inputs: Inputs) -> Iterator[np.ndarray]:
         step = max(step, 8)
     for start in range(0, len(indices), step):
         chunk = read(inputs, indices[start : start + step])
-        yield chunk.reshape(-1, chunk.shape[-1]).T.astype(np.float64, order="C")
+        yield chunk.reshape(-1, channels).T.astype(np.float64, order="C")

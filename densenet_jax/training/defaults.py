@@ -35,10 +35,24 @@ CIFAR_SHAPE = (32, 32, 3)
 CIFAR_AUGMENTATION = Augmentation(flip=True, shift=4)
 
 QUICK_STEPS = 400
+QUICK_EXAMPLES = 200_000  # A large data set gets fewer epochs, so as to see about so many.
+QUICK_FEWEST_EPOCHS = 3
 QUICK_SMALLEST_BATCH = 16
 FINE_TUNING_STEPS = 100
 FINE_TUNING_RATE = 2e-4
 SIGNAL_KERNEL = 15
+LONG_SIGNAL = 512
+LARGE_PICTURE = 48 * 48
+# The body bends each column's value alone, and the head combines them, in whatever order they are.
+FOR_FEATURES = architecture(
+    blocks=(2,),
+    growth_rate=2,
+    stem_channels=4,
+    kernel_size=1,
+    pooling="flatten",
+    head_units=(128,),
+    head_dropout=0.3,
+)
 
 
 @dataclass(frozen=True)
@@ -105,6 +119,7 @@ def _recipe(
         batch_size = max(QUICK_SMALLEST_BATCH, 2 ** int(math.log2(examples / 16)))
         recipe = replace(
             recipe,
+            epochs=min(recipe.epochs, max(QUICK_FEWEST_EPOCHS, round(QUICK_EXAMPLES / examples))),
             batch_size=min(recipe.batch_size, batch_size),
             learning_rate=FINE_TUNING_RATE if fine_tuning else recipe.learning_rate,
             recompute_statistics=not options.freeze_body,
@@ -139,17 +154,33 @@ def _architecture(
         name = "wrn-svhn" if benchmark == "svhn" else "wrn-cifar10"
     if name or benchmark:
         return architecture(name or "densenet", **changes)
-    return modified(_fitting_densenet(dataset.format.shape[:-1]), **changes)
+    *sides, channels = dataset.format.shape
+    # Global pooling after a kernel of 1 could not tell one column from another.
+    if dataset.separate_columns and changes.get("pooling", "flatten") == "flatten":
+        return modified(FOR_FEATURES, **changes)
+    fitting = _for_signals(sides[0], channels) if len(sides) == 1 else _for_pictures(sides)
+    return modified(fitting, **changes)
 
 
-def _fitting_densenet(sides: tuple[int, ...]) -> Architecture:
-    """A small DenseNet, with as many blocks as the input has room for."""
-    blocks = min(3, min(sides).bit_length())
-    if len(sides) == 1:
-        return architecture(blocks=(3,) * blocks, kernel_size=SIGNAL_KERNEL)
-    if min(sides) >= 64:
-        return architecture("densenet-bc", stem="imagenet", blocks=(4,) * 3, growth_rate=24)
-    return architecture(blocks=(4,) * blocks)
+def _for_signals(length: int, channels: int) -> Architecture:
+    design = architecture(
+        blocks=(3,) * min(3, length.bit_length()),
+        kernel_size=min(SIGNAL_KERNEL, length | 1),
+        stem_channels=min(64, max(16, channels)),
+    )
+    if length < LONG_SIGNAL:
+        return design
+    # The stem quarters the work, and each further block doubles how far the last one sees.
+    blocks = min(5, 2 + (length // LONG_SIGNAL).bit_length())
+    return modified(design, stem="imagenet", blocks=(3,) * blocks, compression=0.5)
+
+
+def _for_pictures(sides: list[int]) -> Architecture:
+    """For volumes too."""
+    if math.prod(sides) <= LARGE_PICTURE or min(sides) < 16:
+        return architecture(blocks=(4,) * min(3, min(sides).bit_length()))
+    blocks = 3 if min(sides) < 128 else 4
+    return architecture("densenet-bc", stem="imagenet", blocks=(4,) * blocks, growth_rate=24)
 
 
 def _augmentation(

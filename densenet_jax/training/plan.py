@@ -114,6 +114,8 @@ def make_plan(
         notes.append(f"the weights hold no input statistics; using those of {dataset.name}")
     else:
         normalization = _normalization(dataset, loaded, recipe)
+    if normalization.by_column:
+        notes.append("the columns are taken as separate features, and each is standardised")
     return Plan(
         dataset,
         Weights(design, variables, task, dataset.format, normalization),
@@ -143,14 +145,17 @@ def _split(dataset: Dataset, options: Options) -> Dataset:
 def _normalization(dataset: Dataset, loaded: Weights | None, recipe: Recipe) -> Normalization:
     """The loaded weights' statistics if the data is in their units, or else the data's own."""
     format, channels = dataset.format, dataset.format.shape[-1]
-    if loaded and loaded.normalization and loaded.format.pixels == format.pixels:
+    if loaded and loaded.normalization and loaded.normalization.by_column:
+        if (loaded.format.shape, loaded.format.columns) == (format.shape, format.columns):
+            return loaded.normalization
+    elif loaded and loaded.normalization and loaded.format.pixels == format.pixels:
         if loaded.format.shape[-1] == channels:
             return loaded.normalization
         if format.pixels:
             return adapted_normalization(loaded.normalization, channels)
     if not recipe.standardize and format.pixels:
         return Normalization((0.0,) * channels, (255.0,) * channels)
-    return measure_normalization(dataset.train.inputs)
+    return measure_normalization(dataset.train.inputs, dataset.separate_columns)
 
 
 def _checked_memory(choices: Choices, dataset: Dataset, options: Options, mesh: Mesh) -> int:

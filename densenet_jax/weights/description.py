@@ -86,7 +86,11 @@ def check_consistent(weights: Weights) -> None:
         raise ValueError(f"a picture's short side must be 1 to {MAX_SHORT_SIDE}, not {side}")
     if not task.names:
         raise ValueError("the model has no outputs")
-    if weights.normalization:
+    if weights.normalization and weights.normalization.by_column:
+        if shape[1:] != (1,):
+            raise ValueError(f"an input of shape {shape} has no columns to standardise")
+        _check_scaling(weights.normalization, shape[0], "input column")
+    elif weights.normalization:
         _check_scaling(weights.normalization, shape[-1], "input channel")
     if isinstance(task, Regression):
         _check_scaling(task, len(task.names), "target")
