@@ -12,7 +12,12 @@ if TYPE_CHECKING:
     from densenet_jax.errors import UserError as UserError
     from densenet_jax.hosts import join_hosts as join_hosts
     from densenet_jax.model import Model as Model
+    from densenet_jax.reports.activation_maps import activation_maps as activation_maps
+    from densenet_jax.reports.curves import plot as plot
+    from densenet_jax.reports.evaluation import evaluate as evaluate
+    from densenet_jax.reports.predictions import predict as predict
     from densenet_jax.reports.summary import summary as summary
+    from densenet_jax.reproducing import reproduce as reproduce
     from densenet_jax.training.history import History as History
     from densenet_jax.training.history import load_history as load_history
     from densenet_jax.training.loop import Run as Run
@@ -25,12 +30,17 @@ _MODULES = {
     "Observer": "training.observer",
     "Run": "training.loop",
     "UserError": "errors",
+    "activation_maps": "reports.activation_maps",
     "architecture": "architectures",
+    "evaluate": "reports.evaluation",
     "fit": "api",
     "join_hosts": "hosts",
     "load": "api",
     "load_dataset": "data.sources",
     "load_history": "training.history",
+    "plot": "reports.curves",
+    "predict": "reports.predictions",
+    "reproduce": "reproducing",
     "summary": "reports.summary",
 }
 __all__ = [*_MODULES]

@@ -3,40 +3,44 @@
 import argparse
 import json
 import math
-from dataclasses import replace
 from functools import partial
 
 from densenet_jax.cli import flags
 from densenet_jax.cli.terminal import Meter, note, print_metrics
+from densenet_jax.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_weights(parser)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add = parser.add_argument
+    add("--json", action="store_true", help="print one JSON object")
+    add("--report", metavar="F.csv", help="scores for each class, label or target")
+    add("--confusion", metavar="F.png|F.svg|F.pdf", help="a figure of predicted against true")
     flags.add_data(parser)
     flags.add_computing(parser)
+    parser.set_defaults(dataset=None)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from densenet_jax import api
-    from densenet_jax.data.splitting import first_few
-    from densenet_jax.model import resized
+    from densenet_jax.api import load
+    from densenet_jax.data import cifar
+    from densenet_jax.reports.evaluation import evaluate
 
-    model = api.load(arguments.weights, **flags.computing(arguments))
-    dataset = model.load_dataset(arguments.dataset, **flags.reading(arguments))
-    if arguments.image_size:
-        model = replace(model, weights=resized(model.weights, dataset.format))
-    for text in dataset.notes:
-        note(f"note: {text}")
-    if model.weights.normalization is None:
-        source = dataset.name if dataset.test else "CIFAR-10"
-        note(f"note: the weights hold no input statistics; using those of {source}")
-    model, split = model.matched(dataset)
-    split = first_few(dataset, split, arguments.test_limit, seed=0)
+    model = load(arguments.weights, **flags.computing(arguments))
+    dataset = arguments.dataset or arguments.test_dataset
+    if dataset is None and model.weights.format.shape != cifar.SHAPE:
+        raise UserError("this model does not take CIFAR's images: name its data with --dataset")
     with Meter() as meter:
-        outputs = model.outputs(split.inputs, partial(meter, "evaluating"))
-    metrics = model.task.score(outputs, split.targets)
+        found = evaluate(
+            model,
+            "cifar10" if dataset is None else dataset,
+            progress=partial(meter, "evaluating"),
+            **flags.given(arguments, "report", "confusion", "test_limit"),
+            **flags.reading(arguments),
+        )
+    for text in found.notes:
+        note(f"note: {text}")
     if arguments.json:
-        print(json.dumps({name: x if math.isfinite(x) else None for name, x in metrics.items()}))
+        print(json.dumps({k: x if math.isfinite(x) else None for k, x in found.metrics.items()}))
     else:
-        print_metrics(metrics, "test ")
+        print_metrics(found.metrics, "test ")

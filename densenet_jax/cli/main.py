@@ -1,17 +1,19 @@
 """The `densenet-jax` command. JAX is imported only once a command runs, so `--help` is instant."""
 
 import argparse
+import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NoReturn
 
-from densenet_jax.cli import evaluate, export, predict, summary, train
+from densenet_jax.cli import evaluate, export, plot, predict, reproduce, summary, train
 from densenet_jax.errors import UserError
 from densenet_jax.reports.text import printable
 
-COMMANDS = (train, evaluate, predict, summary, export)
+COMMANDS = (train, evaluate, predict, plot, summary, export, reproduce)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -31,6 +33,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name need not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Python's own handler would wait for the compiler. Training sets one that saves first.
     usual = signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
@@ -41,8 +45,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt as interrupt:
-        print(printable(str(interrupt)), file=sys.stderr)
-        return 128 + getattr(interrupt, "signal_number", signal.SIGINT)
+        with suppress(OSError):  # The terminal may be gone.
+            print(printable(str(interrupt)), file=sys.stderr)
+        status: int = 128 + getattr(interrupt, "signal_number", signal.SIGINT)
+        if arguments is None:  # The process is ours. Python's exit would crash a running compiler.
+            os._exit(status)
+        return status
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

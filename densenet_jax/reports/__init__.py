@@ -1,1 +1,1 @@
-"""Summaries and plots."""
+"""Summaries, tables and pictures of models and runs."""

@@ -1,25 +1,112 @@
-"""Predictions as the rows of a table."""
+"""Predictions for named inputs, as a table or a file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from densenet_jax.reports.tables import Row
+from densenet_jax import inference
+from densenet_jax.errors import UserError, require_counts
+from densenet_jax.files import PathLike, write_npz
+from densenet_jax.model import Model
+from densenet_jax.reports.destinations import check_destination, make_folder
+from densenet_jax.reports.tables import Row, write_csv
+
+ENDINGS = (".csv", ".npz")
+MOST_PANELS = 8  # Of a heatmap.
 
 
-def ranked_rows(
-    inputs: Sequence[str], labels: Sequence[str], probabilities: np.ndarray, count: int
-) -> Iterator[Row]:
-    """A header, then each input's `count` likeliest labels. `probabilities` is [inputs, labels]."""
-    suffixes = ["", *(f"_{rank}" for rank in range(2, min(count, len(labels)) + 1))]
-    yield ["input", *(column + end for end in suffixes for column in ("label", "probability"))]
-    for name, row in zip(inputs, probabilities, strict=True):
-        best = np.argsort(-row, kind="stable")[:count]
-        yield [name, *(cell for index in best for cell in (labels[index], float(row[index])))]
+@dataclass(frozen=True, eq=False, repr=False)
+class Predictions:
+    inputs: Sequence[str]
+    names: Sequence[str]
+    outputs: np.ndarray  # [inputs, names]: probabilities, values in their units, or features.
+    top_k: int | None = None  # How many labels the table ranks. None: it holds every output.
+    heatmaps: Sequence[Path] = ()  # One for each input, if they were drawn.
+
+    def __repr__(self) -> str:
+        return f"<Predictions: {len(self.inputs):,} inputs, {len(self.names):,} outputs>"
+
+    def rows(self) -> Iterator[Row]:
+        """A header, then a row for each input."""
+        header = self.names
+        if self.top_k:
+            ends = ["", *(f"_{rank}" for rank in range(2, min(self.top_k, len(self.names)) + 1))]
+            header = [column + end for end in ends for column in ("label", "probability")]
+        yield ["input", *header, *["heatmap"] * bool(self.heatmaps)]
+        for row, (name, values) in enumerate(zip(self.inputs, self.outputs, strict=True)):
+            if self.top_k:
+                best = _likeliest(values, self.top_k)
+                cells = [cell for i in best for cell in (self.names[i], float(values[i]))]
+            else:
+                cells = values.tolist()
+            yield [name, *cells, *map(str, self.heatmaps[row : row + 1])]
+
+    def save(self, path: PathLike) -> None:
+        """The table as .csv, or every output as .npz."""
+        if check_destination(path, ENDINGS) == ".csv":
+            write_csv(path, self.rows())
+            return
+        arrays = {"outputs": self.outputs, "inputs": self.inputs, "names": self.names}
+        write_npz(
+            path, arrays | ({"heatmaps": [*map(str, self.heatmaps)]} if self.heatmaps else {})
+        )
 
 
-def value_rows(inputs: Sequence[str], columns: Sequence[str], values: np.ndarray) -> Iterator[Row]:
-    """A header, then each input's row of `values` [inputs, columns]."""
-    yield ["input", *columns]
-    for name, row in zip(inputs, values, strict=True):
-        yield [name, *row.tolist()]
+def predict(
+    model: Model,
+    inputs: Any,
+    *,
+    output: PathLike | None = None,
+    top_k: int | None = None,
+    features: bool = False,
+    heatmaps: PathLike | None = None,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> Predictions:
+    """Predict on what `Model.predict` takes, write `output`, and draw in the folder `heatmaps`.
+
+    With `features`, the outputs are the head's inputs. `progress` is given an activity, the
+    examples done, and their total.
+    """
+    task = model.task
+    if features and (top_k is not None or heatmaps is not None):
+        raise UserError("features have no labels to rank or draw: ask for them on their own")
+    if top_k is not None:
+        require_counts(top_k=[top_k])
+        if task.kind == "regression":
+            raise UserError("top-k ranks labels, and this model predicts values: leave it out")
+    if output is not None:
+        given = inputs if isinstance(inputs, list | tuple) else [inputs]
+        check_destination(output, ENDINGS, [x for x in given if isinstance(x, str | Path)])
+    names, raw = model.read(inputs)
+    folder = None if heatmaps is None else make_folder(heatmaps)
+
+    predicting = progress and partial(progress, "predicting")
+    if features:
+        values = model.runner(inference.features, raw, predicting)
+        found = Predictions(names, [f"feature_{i}" for i in range(values.shape[1])], values)
+    else:
+        values = task.decode(model.outputs(raw, predicting))
+        paths = []
+        if folder:
+            from densenet_jax.reports.heatmaps import write_heatmaps  # Imports Matplotlib.
+
+            if task.kind == "regression":
+                chosen = np.tile(np.arange(len(task.names))[:MOST_PANELS], (len(names), 1))
+            else:
+                chosen = _likeliest(values, min(top_k or 1, MOST_PANELS))
+            drawing = progress and partial(progress, "drawing")
+            paths = write_heatmaps(model, names, raw, values, chosen, folder, drawing)
+        ranked = top_k or (1 if task.kind == "classification" else None)
+        found = Predictions(names, task.names, values, ranked, paths)
+    if output is not None:
+        found.save(output)
+    return found
+
+
+def _likeliest(probabilities: np.ndarray, count: int) -> np.ndarray:
+    """The indices [..., count] of the largest `probabilities` [..., labels], in order."""
+    return np.argsort(-probabilities, kind="stable")[..., :count]

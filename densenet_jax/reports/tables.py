@@ -2,13 +2,16 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterable, Sequence
 
 from densenet_jax.files import PathLike, replacing
+from densenet_jax.reports.text import printable
 
 Row = Sequence[str | float]
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 
 
@@ -22,5 +25,6 @@ def write_csv(path: PathLike, rows: Iterable[Row]) -> None:
 
 def _inert(cell: str | float) -> str:
     if not isinstance(cell, str):
-        return f"{cell:.9g}"
+        return "" if math.isnan(cell) else f"{cell:.9g}"
+    cell = _CONTROL.sub(lambda code: printable(code[0]), cell)
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

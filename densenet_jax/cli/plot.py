@@ -1,0 +1,34 @@
+"""Draw losses and errors by epoch, of finished runs or of those in progress."""
+
+import argparse
+from pathlib import Path
+
+from densenet_jax.cli.terminal import note
+from densenet_jax.errors import UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("histories", nargs="+", metavar="ERRORS.npz", help="of --save-errors, or a checkpoint")
+    add("--output", metavar="F.png|F.svg|F.pdf", help="default: ERRORS.plot.png")
+    add(
+        "--label", action="append", metavar="TEXT", help="once for each history (default: its name)"
+    )
+    add("--row", help="also show the paper's error for this row of `reproduce`")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from densenet_jax.reports.curves import plot
+
+    histories, labels, output = arguments.histories, arguments.label, arguments.output
+    if output is None:
+        first = Path(histories[0])
+        output = first.parent / f"{first.stem}.plot.png"
+    if labels and not len(labels) == len(set(labels)) == len(histories):
+        raise UserError(f"give a different --label for each of the {len(histories)} histories")
+    plot(
+        dict(zip(labels, histories, strict=True)) if labels else histories,
+        output,
+        row=arguments.row,
+    )
+    note(f"wrote {output}")
