@@ -63,6 +63,8 @@ class _Stage:
             self.transition = jax.tree.map(lambda stack: stack[0], stacked)
         else:
             self.readers.append(NormRelu(self.conventions, channels, name="final_norm"))
+            # Here, since `init` cannot make variables inside the loop over tiles.
+            self.final_affine = self._affine(self.readers[-1])
 
     def __call__(self, x: Array) -> Array:
         """From and to [examples, *spatial, channels]."""
@@ -94,7 +96,7 @@ class _Stage:
 
     def _leave(self, maps: Maps, pixels: Pixels | None) -> Array:
         if self.transition is None:
-            affine = folded(self.plan, self._affine(self.readers[-1]), maps.moments)
+            affine = folded(self.plan, self.final_affine, maps.moments)
             return activate(maps.values, affine).astype(maps.values.dtype)
         tiles = apply_unit(self.transition_plan, self.transition, maps, pixels)
         return tiles if self.transition_plan.pool_first else self.plan.tiling.pool(tiles)
