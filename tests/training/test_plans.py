@@ -1,0 +1,132 @@
+"""What a run decides before it compiles anything: defaults, schedules and batches."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import densenet_jax as dn
+from densenet_jax.data.dataset import Augmentation, Split
+from densenet_jax.data.sources import as_dataset
+from densenet_jax.training.recipes import Drops, WarmCosine
+from densenet_jax.training.trainer import Trainer
+from tests.training import tiny
+
+
+def pictures(name):
+    x = np.random.default_rng(0).integers(256, size=(300, 32, 32, 3), dtype=np.uint8)
+    dataset = as_dataset((x, np.arange(300) % 10))
+    return replace(dataset, name=name, test=dataset.train[np.arange(20)])
+
+
+def epoch_rates(plan):
+    return plan.rates(np.arange(plan.recipe.epochs) * plan.steps_per_epoch)
+
+
+def test_cifar_gets_the_originals_defaults():
+    dataset = pictures("cifar10")
+    plan = tiny.plan(dataset)
+    recipe = plan.recipe
+    assert plan.start.architecture == dn.architecture(
+        blocks=(12, 12, 12), growth_rate=12, stem_channels=16, dropout=0, epsilon=1e-4
+    )
+    assert (recipe.name, recipe.batch_size, recipe.weight_decay) == ("lasagne", 64, 2e-4)
+    assert (recipe.init, recipe.unbiased_variance) == ("fan-in", False)
+    assert plan.augmentation == Augmentation(flip=True, shift=4, fill="zero")
+    assert (plan.dataset.validation, plan.options.seed) == (None, 0)
+    assert plan.steps_per_epoch == 4  # The partial batch is dropped.
+    np.testing.assert_allclose(epoch_rates(plan), np.repeat([0.1, 0.01, 0.001], [150, 75, 75]))
+    standardised = plan.start.normalization(dataset.train.inputs).astype(float)
+    np.testing.assert_allclose(standardised.mean((0, 1, 2)), 0, atol=1e-6)
+    np.testing.assert_allclose(standardised.std((0, 1, 2)), 1, atol=1e-6)
+
+
+def test_options_come_before_the_recipe():
+    asked = {"epochs": 8, "batch_size": 10, "learning_rate": 0.5, "weight_decay": 0}
+    plan = tiny.plan(pictures("cifar10"), tiny.DESIGN, recipe="paper", augment=False, **asked)
+    assert {name: getattr(plan.recipe, name) for name in asked} == asked
+    assert (plan.recipe.init, plan.start.architecture.epsilon) == ("fan-out", 1e-5)
+    assert plan.augmentation is None
+
+
+def test_validation_holds_out_the_last_tenth_of_cifar_even_from_the_statistics():
+    dataset = pictures("cifar10")
+    plan, inputs = tiny.plan(dataset, tiny.DESIGN, validate=True), dataset.train.inputs
+    np.testing.assert_array_equal(plan.dataset.validation.inputs, inputs[270:])
+    np.testing.assert_array_equal(plan.dataset.train.inputs, inputs[:270])
+    np.testing.assert_allclose(plan.start.normalization.mean, inputs[:270].mean((0, 1, 2)))
+
+
+@pytest.mark.parametrize("name", ["cifar10", "arrays"])
+def test_the_wide_resnet_preset_for_cifar(name):
+    plan = tiny.plan(pictures(name), "wrn-cifar10")
+    assert plan.start.architecture == dn.architecture("wrn-28-10", dropout=0.3, epsilon=1e-5)
+    recipe = plan.recipe
+    assert (recipe.batch_size, recipe.weight_decay, recipe.init) == (128, 5e-4, "wrn")
+    assert plan.augmentation == Augmentation(flip=True, shift=4, fill="reflect")
+    expected = np.repeat([0.1, 0.02, 0.004, 0.0008], [60, 60, 40, 40])
+    np.testing.assert_allclose(epoch_rates(plan), expected)
+
+
+@pytest.mark.parametrize("name", ["svhn", "arrays"])
+def test_the_wide_resnet_preset_for_svhn(name):
+    plan = tiny.plan(pictures(name), "wrn-svhn")
+    assert plan.start.architecture == dn.architecture("wrn-16-8", dropout=0.4, epsilon=1e-5)
+    assert (plan.recipe.batch_size, plan.augmentation) == (128, None)
+    np.testing.assert_allclose(epoch_rates(plan), np.repeat([1e-2, 1e-3, 1e-4], [80, 40, 40]))
+    np.testing.assert_allclose(plan.start.normalization(np.array([0, 51, 255])), [0, 0.2, 1])
+
+
+@pytest.mark.parametrize("epochs", [2, 3, 4, 7, 10, 299])
+def test_the_rate_drops_in_the_originals_epochs(epochs):
+    rate, expected = 1.0, []
+    for epoch in range(epochs):
+        rate *= 0.1 if epoch in (epochs // 2, epochs * 3 // 4) else 1
+        expected += [rate] * 3
+    np.testing.assert_allclose(Drops()(np.arange(3 * epochs), 3, epochs), expected)
+
+
+def test_a_single_epoch_has_the_full_rate():
+    assert Drops()(np.arange(3), 3, 1).tolist() == [1, 1, 1]
+
+
+@given(st.integers(1, 50), st.integers(1, 50))
+def test_the_cosine_rises_to_the_full_rate_and_wastes_no_step(steps_per_epoch, epochs):
+    total = steps_per_epoch * epochs
+    shares = WarmCosine()(np.arange(total), steps_per_epoch, epochs)
+    peak = shares.argmax()
+    assert shares[peak] == 1
+    assert abs(peak - 0.15 * total) <= 1
+    assert shares.min() > 0
+    assert (np.diff(shares[: peak + 1]) > 0).all()
+    assert (np.diff(shares[peak:]) < 0).all()
+    assert total < 100 or shares[-1] < 1e-3
+
+
+def test_each_epoch_is_a_new_permutation_of_data_that_is_sorted_by_class():
+    dataset = as_dataset((tiny.separable()[0], np.arange(64) // 32))
+    numbered = np.ones((64, 8, 8, 3), np.float32) * np.arange(64).reshape(-1, 1, 1, 1)
+    examples = Split(numbered.astype(np.float32), dataset.train.targets)
+
+    def order(seed, epoch):
+        plan = tiny.plan(dataset, tiny.DESIGN, batch_size=16, seed=seed)
+        trainer = Trainer(plan, examples, plan.start.normalization)
+        batches = trainer.load(range(4 * epoch, 4 * epoch + 4))
+        numbers = np.asarray(batches.inputs)[:4, :, 0, 0, 0].astype(int)
+        np.testing.assert_array_equal(np.asarray(batches.targets)[:4], numbers // 32)
+        assert all(set(batch // 32) == {0, 1} for batch in numbers)
+        assert sorted(numbers.ravel()) == list(range(64))
+        return tuple(numbers.ravel())
+
+    assert order(0, 1) == order(0, 1)
+    assert len({order(seed, epoch) for seed in (0, 1) for epoch in (0, 1, 2)}) == 6
+
+
+def test_numpy_numbers_are_options_too():
+    options = {"seed": np.int64(3), "epochs": np.int32(2), "learning_rate": np.float32(0.5)}
+    plan = tiny.plan(as_dataset(tiny.separable()), tiny.DESIGN, **options)
+    saved = json.loads(json.dumps(plan.settings))
+    assert {name: saved[name] for name in options} == options
