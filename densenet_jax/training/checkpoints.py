@@ -125,8 +125,8 @@ def _columns(plan: Plan) -> tuple[str, ...]:
 
 
 def _alike(test: Callable[[np.ndarray, np.ndarray], bool], first: Weights, second: Weights) -> bool:
-    (ours, tree), (theirs, other) = (jax.tree.flatten(each.variables) for each in (first, second))
-    return bool(tree == other) and all(map(test, ours, theirs))
+    ours, theirs = (dict(jax.tree.leaves_with_path(each.variables)) for each in (first, second))
+    return ours.keys() == theirs.keys() and all(test(ours[key], theirs[key]) for key in ours)
 
 
 def _differences(saved: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
