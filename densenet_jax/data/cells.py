@@ -36,9 +36,11 @@ def read_lines(path: Path) -> list[str]:
     try:
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise UserError(f"{path} is over {MAX_TEXT_BYTES >> 30} GiB of text; save it as .npz")
-        text = from_path(path, cp_isolation=ENCODINGS, threshold=1).best()
+        readings = from_path(path, cp_isolation=ENCODINGS, threshold=1)
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from error
+    # Valid UTF-8 is no accident, though with few words another reading may score better.
+    text = min(readings, key=lambda each: each.encoding != "utf_8", default=None)
     if text is None or "\0" in str(text):
         raise UserError(f"{path} is not a text file; save it as CSV in UTF-8")
     return TYPESET_MINUS.sub("-", str(text)).splitlines(keepends=True)
