@@ -174,18 +174,18 @@ def metered(monkeypatch, seconds_apart):
 
 def test_a_log_gets_an_occasional_plain_line(monkeypatch, capsys):
     metered(monkeypatch, seconds_apart=10)
-    line = "epoch 1/2: 400/600, 10.0 examples/s, 0:00:20 left (0:01:20 in all)\n"
+    line = "epoch 1/2: 66%, 10.0 examples/s, 0:00:20 left (0:01:20 in all)\n"
     assert capsys.readouterr() == ("", line)
 
 
 def test_a_terminal_gets_a_bar_at_every_report(monkeypatch, capsys):
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setenv("COLUMNS", "100")
+    monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     metered(monkeypatch, seconds_apart=1)
     output, drawn = capsys.readouterr()
     assert output == ""
-    assert set(re.findall(r"(\d+)/600, 100.0 examples/s", drawn)) == {"200", "300", "400", "500"}
+    assert set(re.findall(r"(\d+)%, 100.0 examples/s", drawn)) == {"33", "50", "66", "83"}
     assert "\r" in drawn
 
 

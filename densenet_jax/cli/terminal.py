@@ -48,9 +48,8 @@ class Meter:
             self._first, self._logged_at = (now, done), now
             return
         rate = (done - self._first[1]) / max(now - self._first[0], 1e-9)
-        text = (
-            f"{done:,}/{total:,}, {rate:,.1f} examples/s, {_duration((total - done) / rate)} left"
-        )
+        left = _duration((total - done) / rate)
+        text = f"{100 * done // total}%, {rate:,.1f} examples/s, {left} left"
         if afterwards:
             text += f" ({_duration((total - done + afterwards) / rate)} in all)"
         if sys.stderr.isatty():
