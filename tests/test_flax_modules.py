@@ -46,7 +46,7 @@ def test_a_users_own_loop_trains_variables_that_fit_either_formulation():
 
 def test_nnx_wraps_the_module():
     nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
-    network = DenseNet(DESIGN, outputs=3)
+    network = DenseNet(architecture(blocks=(1,), dropout=0.1), outputs=3)
     model = nnx.jit(lambda: nnx.bridge.ToNNX(network, rngs=nnx.Rngs(0)).lazy_init(X))()
 
     def held():

@@ -7,8 +7,8 @@ from densenet_jax.training.defaults import ModelRequest
 from densenet_jax.training.options import Options
 from densenet_jax.training.plan import make_plan
 
-DESIGN = dn.architecture(blocks=(1, 1), growth_rate=4, stem_channels=8)
-FLAGS = ["--blocks=1,1", "-k=4", "--stem-channels=8", "--batch-size=16", "--devices=1"]
+DESIGN = dn.architecture(blocks=(1,), growth_rate=4, stem_channels=8)
+FLAGS = ["--blocks=1", "-k=4", "--stem-channels=8", "--batch-size=16", "--devices=1"]
 
 
 def separable(count=64, seed=0):
