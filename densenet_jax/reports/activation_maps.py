@@ -67,10 +67,10 @@ def _feature_maps(network: Network[Any], variables: Variables, x: Array) -> Arra
 def _contributions(
     network: Network[Any], head: Variables, maps: Array, chosen: Array, units: Array
 ) -> Array:
-    outputs, pull_back = jax.vjp(partial(network.apply, head, method="head"), maps)
+    _, pull_back = jax.vjp(partial(network.apply, head, method="head"), maps)
 
     def explain(indices: Array, unit: Array) -> Array:
-        (gradient,) = pull_back(jax.nn.one_hot(indices, outputs.shape[1]) * unit[:, None])
+        (gradient,) = pull_back(jax.nn.one_hot(indices, network.outputs) * unit[:, None])
         return jnp.sum(gradient * maps, -1)
 
     return jax.vmap(explain, 1, 1)(chosen, units)

@@ -100,8 +100,7 @@ def _add_margins(figure: Figure, axes: Axes) -> None:
     """Grow `figure`, which `axes` fills, until all text fits. The cells keep their size."""
     inches, box = figure.get_size_inches(), figure.get_tightbbox().padded(0.08)
     figure.set_size_inches(*box.size)
-    (left, bottom), (width, height) = -box.min / box.size, inches / box.size
-    axes.set_position((left, bottom, width, height))
+    axes.set_position((-box.x0 / box.width, -box.y0 / box.height, *(inches / box.size)))
 
 
 def _name_ticks(axis: Axis, names: Sequence[str], spacing: float) -> None:

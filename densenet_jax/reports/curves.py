@@ -139,7 +139,11 @@ def _draw_run(panels: dict[str, Axes], run: History, color: np.ndarray) -> None:
     def draw(panel: str, kind: str, values: np.ndarray) -> None:
         if panel in panels:
             epochs = np.arange(len(run) - len(values), len(run)) + 1
-            look = {"marker": "." if len(run) <= 20 else "", "markersize": 3} | _LOOKS[kind]
+            look: dict[str, Any] = {
+                "marker": "." * (len(run) <= 20),
+                "markersize": 3,
+                **_LOOKS[kind],
+            }
             scale = 100 if panel == "error" else 1
             panels[panel].plot(epochs, scale * values, color=color, label=kind, **look)
 

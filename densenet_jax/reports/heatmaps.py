@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -121,8 +122,7 @@ def _over_image(
     panels[0].imshow(image, extent=extent, interpolation="nearest")
     for axes, values, color in zip(panels[1:], maps, colors, strict=True):
         axes.imshow(image.mean(-1), "gray", vmin=0, vmax=1, extent=extent, interpolation="nearest")
-        look = {"extent": extent, "alpha": 0.6, "interpolation_stage": "data"}
-        axes.imshow(values, color.cmap, color.norm, interpolation="bilinear", **look)
+        axes.imshow(values, color.cmap, extent=extent, **_overlay(color))
     for axes in panels:
         axes.set_axis_off()
     return figure, panels[1:]
@@ -146,6 +146,10 @@ def _over_signal(
         if lanes > 1:
             axes.set(yticks=range(lanes), ylim=(lanes - 0.5, -0.5))
         extent = (-0.5, len(lines) - 0.5, *axes.get_ylim())
-        look = {"extent": extent, "alpha": 0.75, "interpolation_stage": "data", "aspect": "auto"}
-        axes.imshow(values[None], color.cmap, color.norm, interpolation="bilinear", **look)
+        axes.imshow(values[None], color.cmap, extent=extent, aspect="auto", **_overlay(color))
     return figure, panels
+
+
+def _overlay(color: ScalarMappable) -> dict[str, Any]:
+    smooth = {"interpolation": "bilinear", "interpolation_stage": "data"}
+    return {"norm": color.norm, "alpha": 0.6, **smooth}
