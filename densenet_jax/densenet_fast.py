@@ -24,8 +24,6 @@ from densenet_jax.ops.unit import Maps, Pixels, Plan, Unit, activate, apply_unit
 
 
 class DenseNet(densenet.DenseNet):
-    platform: str | None = None  # What to lay the maps out for. None: JAX's default backend.
-
     @nn.compact
     def body(self, x: Array, batch: Batch | None) -> Array:
         x = self.stem(x, batch)
@@ -39,8 +37,7 @@ class _Stage:
 
     def __init__(self, network: DenseNet, block: int, shape: tuple[int, ...], batch: Batch | None):
         design = network.architecture
-        for_cpu = (network.platform or jax.default_backend()) == "cpu"
-        tiling = Tiling.choose(shape, design.kernel_size, for_cpu)
+        tiling = Tiling.choose(shape, design.kernel_size, network.conventions.for_cpu)
         self.design, self.conventions, self.batch = design, network.conventions, batch
         self.plan = Plan(tiling, design.norm_epsilon, design.dropout, network.axis_name)
         self.readers: list[NormRelu] = []  # The norms that read the block's buffer.

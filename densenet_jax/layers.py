@@ -24,6 +24,7 @@ class Conventions:
     epsilon: float
     momentum: float
     unbiased_variance: bool
+    for_cpu: bool
 
 
 class Layer(nn.Module):
@@ -51,7 +52,8 @@ class Conv(Layer):
     stride: int = 1
 
     def __call__(self, x: Array) -> Array:
-        return convolve(x, self.kernel(x.ndim - 2, x.shape[-1]), self.stride)
+        kernel = self.kernel(x.ndim - 2, x.shape[-1])
+        return convolve(x, kernel, self.stride, self.conventions.for_cpu)
 
     @nn.compact
     def kernel(self, rank: int, inputs: int) -> Array:

@@ -40,6 +40,7 @@ class Network(nn.Module, Generic[ArchitectureT]):
     unbiased_variance: bool = True  # Of the running statistics only.
     dtype: DTypeLike = jnp.float32  # Of feature maps. Variables and the head stay float32.
     axis_name: str | None = None  # The devices that share each batch, if any.
+    platform: str | None = None  # What to arrange the work for. None: JAX's default backend.
     frozen_body: bool = False  # Whether the body evaluates even while the head trains.
 
     def __call__(self, x: Array, train: bool = False, mask: Array | None = None) -> Array:
@@ -67,8 +68,13 @@ class Network(nn.Module, Generic[ArchitectureT]):
 
     @property
     def conventions(self) -> Conventions:
-        epsilon = self.architecture.norm_epsilon
-        return Conventions(self.init_scheme, epsilon, self.momentum, self.unbiased_variance)
+        return Conventions(
+            self.init_scheme,
+            self.architecture.norm_epsilon,
+            self.momentum,
+            self.unbiased_variance,
+            for_cpu=(self.platform or jax.default_backend()) == "cpu",
+        )
 
     def _pool(self, maps: Array) -> Array:
         return global_pool(maps.astype(jnp.float32), self.architecture.pooling)

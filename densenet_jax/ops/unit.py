@@ -63,7 +63,12 @@ def with_moments(plan: Plan, values: Array, pixels: Pixels | None) -> Maps:
 
 
 def folded(plan: Plan, affine: Array, moments: Array | None) -> Array:
-    return affine if moments is None else fold(affine, moments[:, : affine.shape[1]], plan.epsilon)
+    """The scale and shift [2, inputs] that `activate` takes."""
+    if moments is not None:
+        affine = fold(affine, moments[:, : affine.shape[1]], plan.epsilon)
+    # XLA would move cheap steps, such as picking this layer from its stack, into the loop over the
+    # pixels, which then is not vectorised. It stores the result of a product.
+    return jnp.eye(2) @ affine if plan.tiling.for_cpu else affine
 
 
 def activate(tiles: Array, affine: Array) -> Array:
