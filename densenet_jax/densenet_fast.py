@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from densenet_jax import densenet
-from densenet_jax.layers import Conv, NormRelu
+from densenet_jax.layers import Conv, NormRelu, arranged
 from densenet_jax.ops.batch import Batch
 from densenet_jax.ops.dense_block import Layers, dense_block, group_size, widen
 from densenet_jax.ops.dropout import layer_seed, pixel_seeds
@@ -43,25 +43,29 @@ class _Stage:
         self.readers: list[NormRelu] = []  # The norms that read the block's buffer.
         self.inner_norms: list[list[NormRelu]] = []  # Those that read bottlenecks, by group.
 
-        layers, growth = design.blocks[block - 1], design.growth_rate
-        widths = [(f"block{block}_layer{i + 1}", shape[-1] + i * growth) for i in range(layers)]
-        taps = design.kernel_size ** len(tiling.spatial)
-        weights_per_input = design.bottleneck_channels if design.bottleneck else taps * growth
-        size = group_size(tiling, layers, growth * weights_per_input)
-        self.groups = [self._layers(dict(widths[i : i + size])) for i in range(0, layers, size)]
-
-        channels = shape[-1] + layers * growth
-        self.transition: Unit | None = None
         # Pooling commutes with a 1x1 convolution and quarters its work, unless dropout is between.
         self.transition_plan = replace(self.plan, pool_first=not (batch and design.dropout))
-        if block < len(design.blocks):
-            inputs, kept = {f"transition{block}": channels}, design.compressed(channels)
-            stacked = self._units(self.transition_plan, inputs, kept, 1, self.readers)
-            self.transition = jax.tree.map(lambda stack: stack[0], stacked)
-        else:
+        self.groups, self.transition, self.final_affine = arranged(
+            network, f"stage{block}", lambda: self._declare(block, shape[-1])
+        )
+
+    def _declare(self, block: int, inputs: int) -> tuple[list[Layers], Unit | None, Array | None]:
+        """The block's layers, and either its transition or the last activation's affine."""
+        design, tiling = self.design, self.plan.tiling
+        layers, growth = design.blocks[block - 1], design.growth_rate
+        widths = [(f"block{block}_layer{i + 1}", inputs + i * growth) for i in range(layers)]
+        taps = design.kernel_size ** len(tiling.spatial)
+        weights_per_input = design.bottleneck_channels if design.bottleneck else taps * growth
+        size = group_size(tiling, layers, growth * weights_per_input, self.batch is not None)
+        groups = [self._layers(dict(widths[i : i + size])) for i in range(0, layers, size)]
+
+        channels = inputs + layers * growth
+        if block == len(design.blocks):
             self.readers.append(NormRelu(self.conventions, channels, name="final_norm"))
-            # Here, since `init` cannot make variables inside the loop over tiles.
-            self.final_affine = self._affine(self.readers[-1])
+            return groups, None, self._affine(self.readers[-1])
+        width, kept = {f"transition{block}": channels}, design.compressed(channels)
+        stacked = self._units(self.transition_plan, width, kept, 1, self.readers)
+        return groups, jax.tree.map(lambda stack: stack[0], stacked), None
 
     def __call__(self, x: Array) -> Array:
         """From and to [examples, *spatial, channels]."""
@@ -93,6 +97,7 @@ class _Stage:
 
     def _leave(self, maps: Maps, pixels: Pixels | None) -> Array:
         if self.transition is None:
+            assert self.final_affine is not None
             affine = folded(self.plan, self.final_affine, maps.moments)
             return activate(maps.values, affine).astype(maps.values.dtype)
         tiles = apply_unit(self.transition_plan, self.transition, maps, pixels)
@@ -120,8 +125,8 @@ class _Stage:
             conv = Conv(self.conventions, outputs, size, name=f"{name}_conv")
             affines.append(widen(self._affine(norms[-1]), widest, -1))
             kernels.append(widen(conv.kernel(len(plan.tiling.spatial), width), widest, -2))
-        arranged = arrange_kernels(plan.output_tiling, jnp.stack(kernels))
-        return Unit(jnp.stack(affines), arranged, jnp.array([layer_seed(name) for name in widths]))
+        stacked = arrange_kernels(plan.output_tiling, jnp.stack(kernels))
+        return Unit(jnp.stack(affines), stacked, jnp.array([layer_seed(name) for name in widths]))
 
     def _affine(self, norm: NormRelu) -> Array:
         affine = jnp.stack([norm.scale, norm.shift])

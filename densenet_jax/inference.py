@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -15,6 +15,8 @@ from densenet_jax.data.batching import Feed, capacity_for, fill, prefetched
 from densenet_jax.data.dataset import Inputs
 from densenet_jax.data.preprocessing import Normalization, standardize
 from densenet_jax.devices import BY_EXAMPLE, EVERYWHERE, local_mesh, on_cpu, replicate
+from densenet_jax.initialization import Shape
+from densenet_jax.layers import ARRANGED
 from densenet_jax.network import Network, Variables
 
 # From standardised inputs [examples, ...] to a result for each example.
@@ -46,8 +48,8 @@ class Runner:
         devices: int | None = None,
     ) -> None:
         self._network, self._devices = network, devices
-        self._constants = variables, normalization.as_array()
-        self._placed: dict[Mesh, tuple[Any, Any]] = {}
+        place = partial(_placed, network, variables, normalization.as_array())
+        self._on_devices = lru_cache(maxsize=2)(place)
 
     def __call__(
         self,
@@ -59,9 +61,8 @@ class Runner:
         """`function` of the raw `inputs` [examples, ...], or just of their `rows`."""
         rows = np.arange(len(inputs)) if rows is None else rows
         mesh = local_mesh(len(rows), self._devices)
-        if mesh not in self._placed:
-            self._placed[mesh] = replicate(mesh, self._constants)
         batch = _batch_size(mesh, len(rows), math.prod(inputs.shape[1:-1]))
+        constants = self._on_devices(mesh, (batch // mesh.size, *inputs.shape[1:]))
         capacity = min(capacity_for(mesh, inputs, batch), CPU_BATCHES_A_DISPATCH)
         feed = Feed(inputs, mesh, capacity)
 
@@ -73,12 +74,25 @@ class Runner:
         results, done = [], 0
         for raw, count in prefetched(load, range(0, len(rows), capacity * batch)):
             batches = np.int32(math.ceil(count / batch))
-            result = _run(function, self._network, mesh, *self._placed[mesh], raw, batches)
+            result = _run(function, self._network, mesh, *constants, raw, batches)
             results.append(np.asarray(result).reshape(-1, *result.shape[2:])[:count])
             done += count
             if progress:
                 progress(done, len(rows))
         return np.concatenate(results)
+
+
+def _placed(
+    network: Network[Any], variables: Variables, scaling: np.ndarray, mesh: Mesh, shape: Shape
+) -> tuple[Variables, Any]:
+    """The constants of `_run` on `mesh`, with the weights arranged for batches of `shape`."""
+    variables, scaling = replicate(mesh, (variables, scaling))
+    return variables | _arrange(network, shape, variables), scaling
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _arrange(network: Network[Any], shape: Shape, variables: Variables) -> Any:
+    return network.apply(variables, jnp.zeros(shape), mutable=ARRANGED)[1]
 
 
 def _batch_size(mesh: Mesh, examples: int, pixels: int) -> int:

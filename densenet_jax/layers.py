@@ -1,8 +1,10 @@
 """The Flax layers that hold every network's variables."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 import flax.linen as nn
 import jax
@@ -15,6 +17,9 @@ from densenet_jax.ops.convolution import convolve
 from densenet_jax.ops.dropout import drop, layer_seed, pixel_seeds
 from densenet_jax.ops.normalization import batch_moments
 
+ARRANGED = "arranged"
+Tree = TypeVar("Tree")
+
 
 @dataclass(frozen=True)
 class Conventions:
@@ -25,6 +30,21 @@ class Conventions:
     momentum: float
     unbiased_variance: bool
     for_cpu: bool
+
+
+def arranged(module: nn.Module, name: str, arrange: Callable[[], Tree]) -> Tree:
+    """Weights in the form that `arrange` gives them, which for one picture can outweigh the rest.
+
+    To arrange them only once, evaluate with `mutable=ARRANGED`, and add the collection that comes
+    back to the variables of later evaluations on inputs of that shape.
+    """
+    if module.has_variable(ARRANGED, name):
+        kept: Tree = module.get_variable(ARRANGED, name)
+        return kept
+    weights = arrange()
+    if module.is_mutable_collection(ARRANGED) and not module.is_mutable_collection("params"):
+        module.put_variable(ARRANGED, name, weights)
+    return weights
 
 
 class Layer(nn.Module):

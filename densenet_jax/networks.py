@@ -10,8 +10,9 @@ from densenet_jax import densenet, densenet_fast
 from densenet_jax.architectures import Architecture, WideResNetArchitecture
 from densenet_jax.errors import require_choice
 from densenet_jax.initialization import Scheme, Shape, draw
+from densenet_jax.layers import Conv
 from densenet_jax.network import Network, Variables
-from densenet_jax.wide_resnet import WideResNet
+from densenet_jax.wide_resnet import TiledConv, WideResNet
 
 Formulation = Literal["fast", "standard"]
 Precision = Literal["float32", "bfloat16"]
@@ -28,7 +29,8 @@ def build_network(
     require_choice("formulation", formulation, get_args(Formulation))
     require_choice("precision", precision, get_args(Precision))
     if isinstance(architecture, WideResNetArchitecture):
-        return WideResNet(architecture, outputs, dtype=precision)
+        convolution = TiledConv if formulation == "fast" else Conv
+        return WideResNet(architecture, outputs, dtype=precision, convolution=convolution)
     return _DENSENETS[formulation](architecture, outputs, dtype=precision)
 
 

@@ -1,6 +1,5 @@
 """The compiler's own convolution, of channels-last arrays."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -26,7 +25,9 @@ def _correlate(x: Array, kernel: Array, padding: Any, stride: int = 1, **dilatio
     axes = "DHW"[-len(padding) :]
     layouts = (f"N{axes}C", f"{axes}IO", f"N{axes}C")
     strides = (stride,) * len(axes)
-    return lax.conv_general_dilated(x, kernel, strides, padding, **dilation, dimension_numbers=layouts)
+    return lax.conv_general_dilated(
+        x, kernel, strides, padding, **dilation, dimension_numbers=layouts
+    )
 
 
 def _gradients(stride: int, operands: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
@@ -37,9 +38,13 @@ def _gradients(stride: int, operands: tuple[Array, Array], dy: Array) -> tuple[A
     x, kernel = operands
     spread = (stride,) * (x.ndim - 2)
     # Each axis's half window, and how far its input reaches past the last output's centre.
-    margins = [(k // 2, (n - 1) % stride) for k, n in zip(kernel.shape, x.shape[1:-1], strict=False)]
+    margins = [
+        (k // 2, (n - 1) % stride) for k, n in zip(kernel.shape, x.shape[1:-1], strict=False)
+    ]
     mirrored = jnp.flip(kernel, range(len(spread))).mT
-    dx = _correlate(dy, mirrored, [(half, half + over) for half, over in margins], lhs_dilation=spread)
+    dx = _correlate(
+        dy, mirrored, [(half, half + over) for half, over in margins], lhs_dilation=spread
+    )
     padding = [(half, half - over) for half, over in margins]
     d_kernel = _correlate(x.swapaxes(0, -1), jnp.moveaxis(dy, 0, -2), padding, rhs_dilation=spread)
     return dx, jnp.moveaxis(d_kernel, 0, -2)

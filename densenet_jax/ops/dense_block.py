@@ -16,6 +16,7 @@ from densenet_jax.ops.unit import Maps, Pixels, Plan, Unit, apply_unit, unit_gra
 # worth saving that: see `group_size`.
 MULTIPLICATIONS_WORTH_A_GROUP = 85_000_000
 MOST_GROUPS = 12
+EVALUATED_EXAMPLES = 64  # What an evaluation counts as: it compiles faster than a training step.
 
 
 class Layers(NamedTuple):
@@ -33,14 +34,15 @@ Output = tuple[Maps, list[Array | None]]
 Saved = tuple[Maps, list[Maps | None], list[Layers], Pixels | None]
 
 
-def group_size(tiling: Tiling, layers: int, added_weights: int) -> int:
+def group_size(tiling: Tiling, layers: int, added_weights: int, training: bool) -> int:
     """How many of a block's `layers` to stack, if each has `added_weights` more than the last.
 
     Compile time falls as 1 / size and padded work grows as the size, hence the square root.
     """
     if not tiling.for_cpu:
         return 1  # A loop would cost kernel launches, which is what limits an accelerator.
-    added_work = added_weights * tiling.examples * math.prod(tiling.spatial)
+    examples = tiling.examples if training else EVALUATED_EXAMPLES
+    added_work = added_weights * examples * math.prod(tiling.spatial)
     size = max(1, round(math.sqrt(MULTIPLICATIONS_WORTH_A_GROUP / added_work)))
     return math.ceil(layers / min(MOST_GROUPS, math.ceil(layers / size)))
 

@@ -84,6 +84,15 @@ def apply_unit(plan: Plan, unit: Unit, source: Maps, pixels: Pixels | None) -> A
     return _drop(plan, _convolve(plan, source.values, affine, unit.kernel), unit, pixels)
 
 
+def convolve_activation(tiling: Tiling, x: Array, kernel: Array) -> Array:
+    """A unit's convolution alone, of a ReLU's output `x` [examples, *spatial, channels].
+
+    The unit's own ReLU then changes neither `x` nor the gradient that gets through the first.
+    """
+    identity = jnp.broadcast_to(jnp.array([[1.0], [0.0]]), (2, x.shape[-1]))
+    return tiling.untile(_convolve(Plan(tiling, 0, 0, None), tiling.tile(x), identity, kernel))
+
+
 def unit_gradients(
     plan: Plan, pixels: Pixels, unit: Unit, source: Maps, made: Maps, d_made: Maps, d_source: Maps
 ) -> tuple[Maps, Unit]:

@@ -1,0 +1,126 @@
+"""Compile the training step without running it: python -m benchmarks.programs memory|h100
+
+`memory` lists the scratch memory of ever deeper DenseNets on this machine's devices. `h100` counts
+the kernels of a step on an H100, and needs jax[cuda13] 0.11.2 or later, but no GPU.
+"""
+
+import argparse
+import os
+import re
+from collections import Counter
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+
+from benchmarks.cases import CIFAR, CLASSES
+from densenet_jax import costs
+from densenet_jax.architectures import Architecture, architecture
+from densenet_jax.data.dataset import Augmentation
+from densenet_jax.devices import AXIS, BY_EXAMPLE, EVERYWHERE, local_mesh
+from densenet_jax.networks import Formulation, build_network, variable_shapes
+from densenet_jax.tasks import Classification
+from densenet_jax.training.recipes import LASAGNE, optimizer
+from densenet_jax.training.state import Packing
+from densenet_jax.training.step import Batch, Constants, Learner, run_steps
+
+BATCH = 64
+STEPS = 8
+DEEPER = (
+    architecture(depth=40),
+    architecture(depth=100),
+    architecture("densenet-bc", depth=100),
+    architecture("densenet-bc", depth=250),
+    architecture("densenet-bc", depth=190, growth_rate=40),
+)
+# From NVIDIA's data sheet, in the form that XLA reads.
+H100 = """
+platform_name: "CUDA" device_description_str: "NVIDIA H100 80GB HBM3"
+dnn_version_info { major: 9 minor: 10 }
+gpu_device_info {
+  cuda_compute_capability { major: 9 feature_extension: ACCELERATED_FEATURES }
+  core_count: 132 fpus_per_core: 128 clock_rate_ghz: 1.98
+  device_memory_size: 84942979072 memory_bandwidth: 3352320000000 l2_cache_size: 52428800
+  threads_per_warp: 32 threads_per_block_limit: 1024 threads_per_core_limit: 2048
+  thread_dim_limit_x: 1024 thread_dim_limit_y: 1024 thread_dim_limit_z: 64
+  block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
+  shared_memory_per_block: 49152 shared_memory_per_block_optin: 232448
+  shared_memory_per_core: 233472 registers_per_block_limit: 65536 registers_per_core_limit: 65536
+}
+"""
+
+
+def traced_steps(
+    design: Architecture, mesh: Mesh, platform: str, formulation: Formulation = "fast"
+) -> Any:
+    """The program that trains `design` on CIFAR, traced on shapes alone."""
+    variables = variable_shapes(design, CIFAR, CLASSES)
+    packing = Packing.of(variables, freeze_body=False)
+    network = build_network(design, CLASSES, formulation).clone(platform=platform)
+    augmentation = Augmentation(flip=True, shift=4)
+    learner = Learner(network, Classification.loss, LASAGNE.optimizer, augmentation, packing, BATCH)
+
+    def shaped(shape: tuple[int, ...], dtype: Any = np.float32, spec: Any = EVERYWHERE) -> Any:
+        return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, spec))
+
+    state = jax.eval_shape(packing.state, variables, None)
+    slots = jax.eval_shape(optimizer(LASAGNE.optimizer, 0, 0).init, state.trained)
+    state = jax.tree.map(lambda each: shaped(each.shape), state._replace(optimizer=slots))
+    places = (STEPS, BATCH + -BATCH % mesh.size)
+    batches = Batch(
+        shaped((*places, *CIFAR), np.uint8, BY_EXAMPLE),
+        shaped(places, np.int32, BY_EXAMPLE),
+        shaped(places, np.uint32, BY_EXAMPLE),
+        shaped((STEPS, 2), np.uint32),
+        shaped((STEPS,)),
+    )
+    constants, stride = Constants(shaped((2, 3)), shaped(())), 1 if platform == "cpu" else STEPS
+    return run_steps.trace(learner, mesh, stride, state, constants, batches, shaped((), np.int32))
+
+
+def print_memory() -> None:
+    mesh = local_mesh(BATCH)
+    print(
+        f"| Model, batch {BATCH} | Scratch MB | With weights and optimiser | `summary`'s estimate |"
+    )
+    print("|---|---|---|---|")
+    for design in DEEPER:
+        compiled = traced_steps(design, mesh, jax.default_backend()).lower().compile()
+        used, stages = compiled.memory_analysis(), costs.stages(design, CIFAR, CLASSES)
+        estimate = costs.training_memory(design, stages, -(-BATCH // mesh.size))
+        scratch = used.temp_size_in_bytes
+        sizes = scratch, scratch + used.argument_size_in_bytes, estimate
+        print(
+            f"| {design} | {' | '.join(f'{mesh.size * n / 1e6:,.0f}' for n in sizes)} |", flush=True
+        )
+
+
+def print_kernels(formulation: Formulation) -> None:
+    from jax.experimental import topologies
+
+    h100 = topologies.get_topology_desc("h100", "cuda", target_config=H100, topology="1x1x1")
+    traced = traced_steps(architecture(), Mesh(h100.devices, (AXIS,)), "gpu", formulation)
+    compiled = traced.lower().compile()
+    # The step is the largest computation: the body of the inner loop.
+    launches = r" (fusion|custom-call|copy|while)\("
+    counts = (Counter(re.findall(launches, part)) for part in compiled.as_text().split("\n\n"))
+    step = max(counts, key=Counter.total)
+    scratch = compiled.memory_analysis().temp_size_in_bytes
+    print(f"{formulation}: {step.total()} kernels {dict(step)}, scratch {scratch / 1e6:,.0f} MB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=("memory", "h100"))
+    if parser.parse_args().what == "memory":
+        print_memory()
+        return
+    os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"
+    jax.config.update("jax_platforms", "cpu")
+    print_kernels("fast")
+    print_kernels("standard")
+
+
+if __name__ == "__main__":
+    main()

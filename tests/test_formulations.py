@@ -1,0 +1,157 @@
+"""The fast formulation computes the standard one's function, however it lays the work out."""
+
+from unittest import mock
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from jax.flatten_util import ravel_pytree
+
+from densenet_jax.architectures import architecture
+from densenet_jax.layers import ARRANGED
+from densenet_jax.networks import build_network, initial_variables
+from densenet_jax.ops import dense_block, tiling
+from densenet_jax.ops.convolution import convolve
+from densenet_jax.ops.dropout import drop, example_seeds, layer_seed, pixel_seeds
+
+OUTPUTS = 3
+
+
+def disturbed_variables(design, shape):
+    """With nothing left at 0 or 1, which would hide a mix-up."""
+    rng = np.random.default_rng(0)
+
+    def disturbed(path, value):
+        noise = 0 if path[-1].key == "kernel" else rng.uniform(-0.3, 0.3, value.shape)
+        return (value + noise).astype(np.float32)
+
+    return jax.tree.map_with_path(disturbed, initial_variables(design, shape, OUTPUTS, "fan-in", 0))
+
+
+def results(network, variables, x, mask):
+    """Outputs in both modes, the running statistics, and the gradients of weights and inputs."""
+    direction = np.random.default_rng(2).standard_normal((len(x), OUTPUTS)) * mask[:, None]
+
+    def loss(params, x):
+        state, rngs = variables | {"params": params}, {"dropout": jax.random.key(5)}
+        trained, moved = network.apply(state, x, True, mask, rngs=rngs, mutable="batch_stats")
+        found = {"trained": trained * mask[:, None], "evaluated": network.apply(state, x), **moved}
+        return (trained * direction).sum(), found
+
+    quickly = {"xla_backend_optimization_level": 0}  # Compiling is all of these tests' time.
+    differentiate = jax.jit(jax.grad(loss, (0, 1), has_aux=True), compiler_options=quickly)
+    return differentiate(variables["params"], x)
+
+
+def assert_close(ours, theirs, tolerance=1e-4):
+    def check(path, our, their):
+        limit = tolerance * max(1, np.abs(their).max())
+        np.testing.assert_allclose(our, their, rtol=0, atol=limit, err_msg=str(path))
+
+    jax.tree.map_with_path(check, ours, theirs)
+
+
+@st.composite
+def densenets(draw):
+    design = architecture(
+        blocks=draw(st.lists(st.integers(1, 3), min_size=1, max_size=2)),
+        growth_rate=draw(st.integers(1, 4)),
+        stem_channels=draw(st.integers(1, 5)),
+        bottleneck=draw(st.booleans()),
+        compression=draw(st.sampled_from([1.0, 0.5])),
+        kernel_size=draw(st.sampled_from([3, 1, 5])),
+        dropout=draw(st.sampled_from([0.2, 0.0])),
+        pooling=draw(st.sampled_from(["avg", "max", "flatten"])),
+    )
+    rank = draw(st.sampled_from([2, 1, 3]))
+    sides = draw(st.tuples(*[st.integers(2, 12 if rank < 3 else 4)] * rank))
+    return design, (*sides, draw(st.integers(1, 3)))
+
+
+@settings(max_examples=6)
+@given(
+    model=densenets(),
+    examples=st.integers(3, 7),
+    tile_pixels=st.sampled_from([40, 1024]),
+    stacked=st.booleans(),
+    platform=st.sampled_from(["cpu", "gpu"]),
+)
+@example((architecture(blocks=(3, 2), growth_rate=3, dropout=0.2), (8, 6, 3)), 5, 100, True, "cpu")
+@example((architecture("densenet-bc", depth=16, dropout=0.2), (8, 4, 1)), 4, 64, True, "cpu")
+@example((architecture("densenet-bc", blocks=(2, 1), dropout=0.2), (5, 6, 2)), 3, 1, False, "gpu")
+@example((architecture("wrn-10-1", dropout=0.3), (8, 7, 3)), 5, 100, False, "cpu")
+def test_outputs_gradients_and_running_statistics(model, examples, tile_pixels, stacked, platform):
+    design, shape = model
+    variables = disturbed_variables(design, shape)
+    x = np.random.default_rng(3).standard_normal((examples, *shape), np.float32)
+    mask = np.float32(np.arange(examples) < max(3, examples - 1))
+    # The oracle takes none of the CPU's special paths, even in its convolutions.
+    standard = build_network(design, OUTPUTS, "standard").clone(platform="gpu")
+    with (
+        mock.patch.object(tiling, "TILE_PIXELS", tile_pixels),
+        mock.patch.object(dense_block, "MULTIPLICATIONS_WORTH_A_GROUP", 1e9 if stacked else 0),
+    ):
+        fast = results(build_network(design, OUTPUTS).clone(platform=platform), variables, x, mask)
+    assert_close(fast, results(standard, variables, x, mask))
+
+
+@settings(max_examples=12)
+@given(
+    sides=st.lists(st.integers(1, 8), min_size=1, max_size=3),
+    size=st.sampled_from([3, 1, 7]),
+    stride=st.sampled_from([2, 1]),
+)
+def test_the_cpu_convolution_has_autodiffs_gradients(sides, size, stride):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((2, *sides, 3), np.float32)
+    kernel = rng.standard_normal((*[size] * len(sides), 3, 2), np.float32)
+
+    def gradients(for_cpu):
+        def loss(x, kernel):
+            return jax.numpy.sin(convolve(x, kernel, stride, for_cpu)).sum()
+
+        return jax.grad(loss, (0, 1))(x, kernel)
+
+    assert_close(*jax.jit(lambda: (gradients(True), gradients(False)))())
+
+
+@pytest.mark.parametrize(
+    "design", [architecture("densenet-bc", blocks=(2, 2)), architecture("wrn-10-1")], ids=str
+)
+def test_weights_arranged_once_give_the_same_outputs(design):
+    network, variables = build_network(design, OUTPUTS), disturbed_variables(design, (8, 8, 1))
+    x = np.random.default_rng(0).standard_normal((2, 8, 8, 1), np.float32)
+    outputs, kept = jax.jit(lambda: network.apply(variables, x, mutable=ARRANGED))()
+    assert kept[ARRANGED]
+    assert_close(jax.jit(network.apply)(variables | kept, x), outputs, 1e-6)
+    assert ARRANGED not in jax.eval_shape(network.init, jax.random.key(0), x)
+
+
+def test_bfloat16_keeps_float32_weights_statistics_and_outputs():
+    design, shape = architecture("densenet-bc", blocks=(2, 1), growth_rate=4), (8, 8, 3)
+    variables = disturbed_variables(design, shape)
+    x, mask = np.random.default_rng(3).standard_normal((8, *shape), np.float32), np.ones(8)
+    exact, rounded, textbook = (
+        results(build_network(design, OUTPUTS, *how), variables, x, mask)
+        for how in [("standard", "float32"), ("fast", "bfloat16"), ("standard", "bfloat16")]
+    )
+    assert {leaf.dtype for leaf in jax.tree.leaves(rounded)} == {np.dtype("float32")}
+    assert_close(rounded[1], exact[1], 0.02)  # bfloat16 has 8 bits.
+
+    # Rounding moves activations across ReLU's kink, so gradients differ far more than outputs.
+    def gradient_error(found):
+        return np.linalg.norm(ravel_pytree(found[0][0])[0] - ravel_pytree(exact[0][0])[0])
+
+    assert 0 < gradient_error(rounded) < gradient_error(textbook)
+
+
+def test_dropout_drops_its_share_independently():
+    seeds = pixel_seeds(example_seeds(jax.random.key(0), np.arange(64)), (16, 16))
+    ones = np.ones((64, 16, 16, 12), np.float32)
+    first, second = (np.asarray(drop(ones, 0.2, seeds, layer_seed(name), -1)) for name in "ab")
+    assert set(np.unique(first)) == {0, 1.25}
+    assert (first == 0).mean() == pytest.approx(0.2, abs=0.004)
+    for other in (second, *(np.roll(first, 1, axis) for axis in range(4))):
+        assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.01
