@@ -99,7 +99,7 @@ class _Stage:
         if self.transition is None:
             assert self.final_affine is not None
             affine = folded(self.plan, self.final_affine, maps.moments)
-            return activate(maps.values, affine).astype(maps.values.dtype)
+            return activate(self.plan, maps.values, affine).astype(maps.values.dtype)
         tiles = apply_unit(self.transition_plan, self.transition, maps, pixels)
         return tiles if self.transition_plan.pool_first else self.plan.tiling.pool(tiles)
 

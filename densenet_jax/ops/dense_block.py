@@ -96,7 +96,8 @@ def _backward(plan: Plan, saved: Saved, d_output: Output) -> tuple[Maps, list[La
     gradients = partial(unit_gradients, plan, pixels)
 
     def one_layer(d_buffer: Maps, layer_and_inner: tuple[Layers, Any]) -> tuple[Maps, Layers]:
-        (start, bottleneck, conv), inner = layer_and_inner
+        layer, inner = layer_and_inner
+        (start, bottleneck, conv), d_buffer = _in_turn(plan.tiling, layer, d_buffer)
         new, d_new = _read(buffer, start, conv.outputs), _read(d_buffer, start, conv.outputs)
         if bottleneck is None:
             d_buffer, d_conv = gradients(conv, buffer, new, d_new, d_buffer)
@@ -117,6 +118,24 @@ def _backward(plan: Plan, saved: Saved, d_output: Output) -> tuple[Maps, list[La
 
 
 _fill.defvjp(_forward, _backward)
+
+
+def _in_turn(tiling: Tiling, layer: Layers, d_buffer: Maps) -> tuple[Layers, Maps]:
+    """The arguments, tied together so that a layer's backward pass waits for the one before.
+
+    Where no loop stands in its way, XLA would otherwise keep every activation and its gradient.
+    """
+    if tiling.for_cpu:
+        return layer, d_buffer
+    # A barrier fixes the layout to the order of the axes, which must be the convolutions' own. The
+    # channels of later layers are done with, and leaving them out saves XLA a copy of the rest.
+    units, values = (layer.bottleneck, layer.conv), tiling.untile(d_buffer.values)
+    needed = values[..., : (layer.bottleneck or layer.conv).affine.shape[1] + layer.conv.outputs]
+    affines = [unit and unit.affine for unit in units]
+    (first, second), needed = lax.optimization_barrier((affines, needed))
+    bottleneck = layer.bottleneck and layer.bottleneck._replace(affine=first)
+    layer = Layers(layer.starts, bottleneck, layer.conv._replace(affine=second))
+    return layer, Maps(tiling.tile(widen(needed, values.shape[-1], -1)), d_buffer.moments)
 
 
 def _read(buffer: Maps, start: Any, channels: int) -> Maps:

@@ -6,20 +6,32 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 
-def batch_moments(x: Array, mask: Array, channel_axis: int, axis_name: str | None) -> Array:
+def batch_moments(
+    x: Array, mask: Array, channel_axis: int, axis_name: str | None, one_pass: bool = False
+) -> Array:
     """Each channel's mean and biased variance, as [2, channels].
 
-    `mask` broadcasts against one channel of `x`, and is 0 wherever `x` is padding.
+    `mask` broadcasts against one channel of `x`, and is 0 wherever `x` is padding. `one_pass` takes
+    half as many kernels on an accelerator.
     """
     channel_axis %= x.ndim
     others = tuple(axis for axis in range(x.ndim) if axis != channel_axis)
     x = x.astype(jnp.float32)
     count = mask.sum() * (math.prod(x.shape[axis] for axis in others) // mask.size)
-    mean = (x * mask).sum(others) / jnp.maximum(count, 1)
-    # Centre first, since E[x^2] - E[x]^2 cancels on offset inputs. The spread is at its minimum
-    # around the mean, so no gradient flows through the centre.
-    centred = x - jnp.expand_dims(lax.stop_gradient(mean), others)
-    spread = (centred * centred * mask).sum(others)
+    # Centre first, since E[x^2] - E[x]^2 cancels on offset inputs. Any value of the channel is near
+    # enough to its mean, and the result does not depend on which, so no gradient flows through it.
+    if one_pass:
+        centre = lax.stop_gradient(
+            x[tuple(0 if a in others else slice(None) for a in range(x.ndim))]
+        )
+        centred = (x - jnp.expand_dims(centre, others)) * mask
+        total, squares = jnp.stack([centred, centred * centred]).sum([a + 1 for a in others])
+        offset = total / jnp.maximum(count, 1)
+        mean, spread = centre + offset, jnp.maximum(squares - total * offset, 0)
+    else:
+        mean = (x * mask).sum(others) / jnp.maximum(count, 1)
+        centred = x - jnp.expand_dims(lax.stop_gradient(mean), others)
+        spread = (centred * centred * mask).sum(others)
     if axis_name is None:
         return jnp.stack([mean, spread / count])
     # One exchange, merged by Chan's formula: the devices wait for each other once, not twice.

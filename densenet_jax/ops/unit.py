@@ -59,7 +59,10 @@ class Unit(NamedTuple):
 
 
 def with_moments(plan: Plan, values: Array, pixels: Pixels | None) -> Maps:
-    return Maps(values, pixels and batch_moments(values, pixels.mask, CHANNEL_AXIS, plan.axis_name))
+    if pixels is None:
+        return Maps(values, None)
+    one_pass = not plan.tiling.for_cpu
+    return Maps(values, batch_moments(values, pixels.mask, CHANNEL_AXIS, plan.axis_name, one_pass))
 
 
 def folded(plan: Plan, affine: Array, moments: Array | None) -> Array:
@@ -71,9 +74,12 @@ def folded(plan: Plan, affine: Array, moments: Array | None) -> Array:
     return jnp.eye(2) @ affine if plan.tiling.for_cpu else affine
 
 
-def activate(tiles: Array, affine: Array) -> Array:
+def activate(plan: Plan, tiles: Array, affine: Array) -> Array:
     """Scale, shift and ReLU, in float32."""
-    scale, shift = _per_channel(affine, tiles)
+    pair = _per_channel(affine, tiles)
+    if not plan.tiling.for_cpu:  # The two gradients are then one sum, and so one kernel fewer.
+        pair = jnp.broadcast_to(pair[:, None, None], (2, *tiles.shape))
+    scale, shift = pair
     x = tiles * scale + shift
     return jnp.where(x <= 0, 0, x)  # Faster than `maximum` on a CPU, and it too keeps NaN.
 
@@ -130,7 +136,7 @@ def _drop(plan: Plan, x: Array, unit: Unit, pixels: Pixels | None) -> Array:
 
 
 def _activation(plan: Plan, tile: Array, affine: Array) -> Array:
-    x = activate(tile, affine)
+    x = activate(plan, tile, affine)
     x = plan.tiling.pool(x) if plan.pool_first else x
     return x if plan.tiling.for_cpu else x.astype(tile.dtype)  # CPUs multiply in float32.
 

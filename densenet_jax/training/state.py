@@ -28,7 +28,10 @@ class State(NamedTuple):
 
 @dataclass(frozen=True)
 class Flat:
-    """Where each variable of some layers lies in one vector: in the order of their names."""
+    """Where each variable of some layers lies in one vector: in the order of their names.
+
+    A kernel lies with its outputs first, as a GPU's convolutions take and give it.
+    """
 
     entries: tuple[tuple[str, str, Shape], ...]
 
@@ -38,15 +41,20 @@ class Flat:
         return cls(tuple(sorted(entries)))
 
     def join(self, layers: Layers) -> Any:
-        parts = [layers[layer][name].reshape(-1) for layer, name, _ in self.entries]
-        return _library(parts[0]).concatenate(parts) if parts else np.zeros(0, np.float32)
+        if not self.entries:
+            return np.zeros(0, np.float32)
+        arrays = [layers[layer][name] for layer, name, _ in self.entries]
+        library = _library(arrays[0])
+        return library.concatenate([library.moveaxis(each, -1, 0).ravel() for each in arrays])
 
     def split(self, vector: Any) -> Layers:
         ends = np.cumsum([math.prod(shape) for *_, shape in self.entries], dtype=int)
-        parts = _library(vector).split(vector, ends[:-1])
+        library = _library(vector)
+        parts = library.split(vector, ends[:-1])
         layers: Layers = {}
         for (layer, name, shape), part in zip(self.entries, parts, strict=False):
-            layers.setdefault(layer, {})[name] = part.reshape(shape)
+            outputs_first = part.reshape(shape[-1], *shape[:-1])
+            layers.setdefault(layer, {})[name] = library.moveaxis(outputs_first, 0, -1)
         return layers
 
 
