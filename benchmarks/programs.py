@@ -15,11 +15,12 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from benchmarks.cases import CIFAR, CLASSES
-from densenet_jax import costs
 from densenet_jax.architectures import Architecture, architecture
 from densenet_jax.data.dataset import Augmentation
 from densenet_jax.devices import AXIS, BY_EXAMPLE, EVERYWHERE, local_mesh
+from densenet_jax.memory import training_memory
 from densenet_jax.networks import Formulation, build_network, variable_shapes
+from densenet_jax.outline import outline
 from densenet_jax.tasks import Classification
 from densenet_jax.training.recipes import LASAGNE, optimizer
 from densenet_jax.training.state import Packing
@@ -87,8 +88,8 @@ def print_memory() -> None:
     print("|---|---|---|---|")
     for design in DEEPER:
         compiled = traced_steps(design, mesh, jax.default_backend()).lower().compile()
-        used, stages = compiled.memory_analysis(), costs.stages(design, CIFAR, CLASSES)
-        estimate = costs.training_memory(design, stages, -(-BATCH // mesh.size))
+        used, stages = compiled.memory_analysis(), outline(design, CIFAR, CLASSES)
+        estimate = training_memory(design, stages, -(-BATCH // mesh.size))
         scratch = used.temp_size_in_bytes
         sizes = scratch, scratch + used.argument_size_in_bytes, estimate
         print(

@@ -53,10 +53,10 @@ def start(name: str, case: Case, folder: Path) -> Contender:
 
 
 def race(label: str, names: list[str], rounds: int, peak: float) -> list[list[str]]:
-    from densenet_jax.costs import stages
+    from densenet_jax.outline import outline
 
     case = CASES[label]
-    flops = sum(stage.flops for stage in stages(case.architecture, case.shape, CLASSES))
+    flops = sum(stage.flops for stage in outline(case.architecture, case.shape, CLASSES))
     flops *= 3 if case.work == "train" else 1
     with tempfile.TemporaryDirectory() as folder:
         contenders = [start(name, case, Path(folder)) for name in names]

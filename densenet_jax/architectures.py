@@ -13,6 +13,7 @@ from densenet_jax.errors import UserError, in_words, require_choice, require_cou
 
 MAX_LAYERS = 2000
 BOTTLENECK_WIDTH = 4  # In growth rates.
+WIDE_GROUPS = ((16, 1), (32, 2), (64, 2))  # Channels at width 1, and the first block's stride.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,5 @@
 """From an architecture to its Flax module and its variables."""
 
-from functools import lru_cache
 from typing import Any, Literal, get_args
 
 import jax
@@ -12,6 +11,7 @@ from densenet_jax.errors import require_choice
 from densenet_jax.initialization import Scheme, Shape, draw
 from densenet_jax.layers import Conv
 from densenet_jax.network import Network, Variables
+from densenet_jax.outline import outline
 from densenet_jax.wide_resnet import TiledConv, WideResNet
 
 Formulation = Literal["fast", "standard"]
@@ -34,17 +34,18 @@ def build_network(
     return _DENSENETS[formulation](architecture, outputs, dtype=precision)
 
 
-@lru_cache(maxsize=8)
 def variable_shapes(architecture: Architecture, input_shape: Shape, outputs: int) -> Variables:
-    """A `jax.ShapeDtypeStruct` in place of each variable, for examples [*spatial, channels].
-
-    Nothing is allocated. The result is shared between callers, so it must not be changed.
-    """
-    network = build_network(architecture, outputs, "standard")
-    example = jax.ShapeDtypeStruct((1, *input_shape), np.float32)
-    with jax.disable_jit():  # Twice as fast as tracing each operation anew for every width.
-        shapes: Variables = jax.eval_shape(lambda x: network.init(jax.random.key(0), x), example)
-    return shapes
+    """A `jax.ShapeDtypeStruct` in place of each variable, for examples [*spatial, channels]."""
+    params = {
+        name: {
+            variable: jax.ShapeDtypeStruct(shape, np.float32) for variable, shape in layer.items()
+        }
+        for stage in outline(architecture, input_shape, outputs)
+        for name, layer in stage.layers.items()
+    }
+    norms = {name: layer["scale"] for name, layer in params.items() if "scale" in layer}
+    statistics = {name: {"mean": each, "var": each} for name, each in norms.items()}
+    return {"params": params, "batch_stats": statistics}
 
 
 def initial_variables(

@@ -3,7 +3,7 @@
 import flax.linen as nn
 from jax import Array
 
-from densenet_jax.architectures import WideResNetArchitecture
+from densenet_jax.architectures import WIDE_GROUPS, WideResNetArchitecture
 from densenet_jax.initialization import Scheme
 from densenet_jax.layers import Conv, NormRelu, arranged, dropout
 from densenet_jax.network import Network
@@ -11,8 +11,6 @@ from densenet_jax.ops.batch import Batch
 from densenet_jax.ops.tile_convolution import arrange_kernels
 from densenet_jax.ops.tiling import Tiling
 from densenet_jax.ops.unit import convolve_activation
-
-GROUPS = ((16, 1), (32, 2), (64, 2))  # Channels at width 1, and the first block's stride.
 
 
 class TiledConv(Conv):
@@ -39,7 +37,7 @@ class WideResNet(Network[WideResNetArchitecture]):
     def body(self, x: Array, batch: Batch | None) -> Array:
         design = self.architecture
         x = Conv(self.conventions, design.stem_channels, design.kernel_size, name="stem_conv")(x)
-        for group, (channels, stride) in enumerate(GROUPS, 1):
+        for group, (channels, stride) in enumerate(WIDE_GROUPS, 1):
             for block in range(1, design.blocks_per_group + 1):
                 name = f"group{group}_block{block}"
                 x = self.block(name, x, channels * design.width, stride if block == 1 else 1, batch)

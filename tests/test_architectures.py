@@ -39,6 +39,25 @@ def test_parameter_counts_are_the_published_ones(name, options, data, count):
     assert sum(variable.size for variable in jax.tree.leaves(params)) == count
 
 
+@pytest.mark.parametrize(
+    ("design", "shape"),
+    [
+        (architecture("densenet121"), (33, 47, 3)),
+        (architecture(blocks=(2, 1), compression=0.7, pooling="flatten", kernel_size=5), (187, 12)),
+        (architecture("densenet-bc", depth=10, head_units=(7, 5)), (4, 5, 6, 1)),
+        (architecture("wrn-16-1", pooling="flatten"), (9, 7, 3)),
+        (architecture("wrn-10-2"), (13, 2)),
+    ],
+    ids=str,
+)
+def test_the_outline_has_the_networks_own_variables(design, shape):
+    network = build_network(design, 4, "standard")
+    traced = jax.eval_shape(network.init, jax.random.key(0), np.zeros((1, *shape), np.float32))
+    assert jax.tree.map(np.shape, traced) == jax.tree.map(
+        np.shape, variable_shapes(design, shape, 4)
+    )
+
+
 def test_the_wide_resnet_presets():
     assert architecture("wrn-cifar10") == architecture("WRN-28-10", dropout=0.3)
     assert architecture("wrn-svhn") == architecture("wrn-16-8", dropout=0.4)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import densenet_jax as dn
-from densenet_jax import api, costs
+from densenet_jax import api
 from densenet_jax.cli import terminal
 from densenet_jax.cli.main import build_parser, main
 from tests.training import tiny
@@ -254,8 +254,7 @@ def test_counts_equal_pytorchs(name, options, shape):
     ],
     ids=lambda flags: flags[:30],
 )
-def test_an_absurd_size_is_refused_without_tracing(flags, capsys, monkeypatch):
-    monkeypatch.setattr(costs, "variable_shapes", lambda *_: pytest.fail("it was traced"))
+def test_an_absurd_size_is_refused(flags, capsys):
     assert_refused(f"summary {flags}", "past the limit", capsys)
 
 

@@ -6,9 +6,10 @@ from jax.sharding import Mesh
 
 from benchmarks.cases import CIFAR, CLASSES
 from benchmarks.programs import BATCH, traced_steps
-from densenet_jax import costs
 from densenet_jax.architectures import architecture
 from densenet_jax.devices import AXIS
+from densenet_jax.memory import training_memory
+from densenet_jax.outline import outline
 
 
 @pytest.mark.parametrize(("platform", "target"), [("gpu", "cuda"), ("tpu", "tpu")])
@@ -27,6 +28,6 @@ def test_scratch_memory_grows_with_depth_and_is_near_the_estimate():
         design = architecture(blocks=(layers,), growth_rate=2, stem_channels=2)
         used = traced_steps(design, mesh, "cpu").lower().compile().memory_analysis()
         scratch[layers] = used.temp_size_in_bytes
-        estimate = costs.training_memory(design, costs.stages(design, CIFAR, CLASSES), BATCH)
+        estimate = training_memory(design, outline(design, CIFAR, CLASSES), BATCH)
         assert 0.6 < estimate / scratch[layers] < 1.6
     assert scratch[16] < 2.1 * scratch[8]

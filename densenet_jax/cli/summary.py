@@ -1,7 +1,6 @@
 """List a model's stages with their shapes, parameters and FLOPs, and its memory in training."""
 
 import argparse
-import dataclasses
 import json
 
 from densenet_jax.architectures import architecture
@@ -37,4 +36,4 @@ def run(arguments: argparse.Namespace) -> None:
         classes if arguments.classes is None else arguments.classes,
         **flags.given(arguments, "batch_size", "formulation", "precision"),
     )
-    print(json.dumps(dataclasses.asdict(found)) if arguments.json else found)
+    print(json.dumps(found.as_dict()) if arguments.json else found)

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
-from densenet_jax import costs
 from densenet_jax.architectures import Architecture
 from densenet_jax.errors import UserError, require_counts
 from densenet_jax.initialization import Shape
+from densenet_jax.memory import training_memory
 from densenet_jax.networks import Formulation, Precision
+from densenet_jax.outline import Stage, outline
 from densenet_jax.reports.text import aligned, shape_text, size_text
 
 MAX_BATCH_VALUES = 1 << 40
@@ -17,11 +19,16 @@ MAX_BATCH_VALUES = 1 << 40
 class Summary:
     model: str
     input_shape: Shape
-    stages: list[costs.Stage]
+    stages: list[Stage]
     parameters: int
     flops: int  # Of a forward pass on one example; a multiply-add is two.
     batch_size: int
     memory_bytes: int  # An estimate for a training step, on one device.
+
+    def as_dict(self) -> dict[str, Any]:
+        facts = ("name", "shape", "parameters", "flops")
+        stages = [{fact: getattr(stage, fact) for fact in facts} for stage in self.stages]
+        return vars(self) | {"stages": stages}
 
     def __str__(self) -> str:
         rows = [(s.name, shape_text(s.shape), s.parameters, s.flops) for s in self.stages]
@@ -49,7 +56,7 @@ def summary(
     require_counts(classes=[outputs], batch_size=[batch_size])
     if batch_size * math.prod(input_shape) > MAX_BATCH_VALUES:
         raise UserError("a batch would be past the limit of 2^40 values: reduce it or the input")
-    stages = costs.stages(architecture, tuple(input_shape), outputs)
+    stages = outline(architecture, tuple(input_shape), outputs)
     return Summary(
         str(architecture),
         tuple(input_shape),
@@ -57,5 +64,5 @@ def summary(
         sum(stage.parameters for stage in stages),
         sum(stage.flops for stage in stages),
         batch_size,
-        costs.training_memory(architecture, stages, batch_size, formulation, precision),
+        training_memory(architecture, stages, batch_size, formulation, precision),
     )

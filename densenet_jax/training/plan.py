@@ -10,7 +10,6 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from densenet_jax import costs
 from densenet_jax.architectures import Architecture
 from densenet_jax.data.dataset import Augmentation, Dataset, Split, Stream
 from densenet_jax.data.preprocessing import Normalization
@@ -18,8 +17,10 @@ from densenet_jax.data.splitting import limited, with_test_split, with_validatio
 from densenet_jax.data.statistics import measure_normalization
 from densenet_jax.devices import free_memory, global_mesh
 from densenet_jax.errors import UserError
+from densenet_jax.memory import training_memory
 from densenet_jax.model import Model
 from densenet_jax.networks import initial_variables
+from densenet_jax.outline import outline
 from densenet_jax.training.defaults import Choices, ModelRequest, choose
 from densenet_jax.training.options import Options
 from densenet_jax.training.recipes import Recipe
@@ -160,9 +161,9 @@ def _normalization(dataset: Dataset, loaded: Weights | None, recipe: Recipe) -> 
 
 def _checked_memory(choices: Choices, dataset: Dataset, options: Options, mesh: Mesh) -> int:
     design, batch_size = choices.architecture, choices.recipe.batch_size
-    stages = costs.stages(design, dataset.format.shape, len(dataset.task.names))
+    stages = outline(design, dataset.format.shape, len(dataset.task.names))
     examples = 1 if options.freeze_body else -(-batch_size // mesh.size)
-    needed = costs.training_memory(design, stages, examples, options.formulation, options.precision)
+    needed = training_memory(design, stages, examples, options.formulation, options.precision)
     if needed > (free := free_memory(mesh)):
         local = len(mesh.local_devices)
         raise UserError(

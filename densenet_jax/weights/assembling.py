@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from densenet_jax.costs import MAX_CHANNELS, widest_layer
 from densenet_jax.errors import UserError
 from densenet_jax.initialization import Shape
 from densenet_jax.network import Variables
 from densenet_jax.networks import variable_shapes
+from densenet_jax.outline import outline
 from densenet_jax.weights.weights import Weights
 
-_ALWAYS_AFFORDABLE = 1 << 22  # Channels, summed over the layers.
+_LARGEST_LIKELY_TENSOR = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def assembled(
     model: Weights, arrays: Mapping[str, np.ndarray], layout: Layout, source: str
 ) -> Weights:
     """`model` with variables from `arrays`, which must be exactly the ones it needs."""
-    _check_affordable(model, arrays, source)
+    _check_plausible(model, arrays, source)
     shapes = variable_shapes(model.architecture, model.format.shape, len(model.task.names))
     variables: Variables = {}
     unused = set(arrays)
@@ -98,16 +98,14 @@ def _leaves(variables: Variables) -> Iterator[tuple[tuple[str, str, str], np.nda
                 yield (collection, layer, name), value
 
 
-def _check_affordable(model: Weights, arrays: Mapping[str, np.ndarray], source: str) -> None:
-    """Tracing takes time for each layer and memory for each channel; the file must justify both."""
+def _check_plausible(model: Weights, arrays: Mapping[str, np.ndarray], source: str) -> None:
+    """A description that the file cannot come near is damaged, whichever tensor is missed first."""
     design = model.architecture
-    widest = widest_layer(design, model.format.shape)
-    layers = design.depth + len(design.head_units)
+    stages = outline(design, model.format.shape, len(model.task.names))
     values = sum(array.size for array in arrays.values())
     if (
-        layers > len(arrays)
-        or widest > MAX_CHANNELS
-        or layers * widest > _ALWAYS_AFFORDABLE + values
+        design.depth + len(design.head_units) > len(arrays)
+        or sum(stage.parameters for stage in stages) > _LARGEST_LIKELY_TENSOR + 2 * values
     ):
         raise UserError(
             f"{source} describes a {design!s:.80}, far larger than its {len(arrays)} tensors: "
