@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from densenet_jax.architectures import Architecture, architecture
+
+if TYPE_CHECKING:
+    from densenet_jax.model import Model
 
 CIFAR = (32, 32, 3)
 PHOTO = (224, 224, 3)
@@ -32,6 +35,23 @@ class Case:
         rng = np.random.default_rng(0)
         x = rng.integers(256, size=(examples, *self.shape), dtype=np.uint8)
         return x, (np.arange(examples) % CLASSES).astype(np.uint8)
+
+    def untrained_model(self, formulation: Any = "fast") -> "Model":
+        # Imported here, since JAX must stay out of the peer's process.
+        from densenet_jax.data.preprocessing import InputFormat, Normalization
+        from densenet_jax.model import Model
+        from densenet_jax.networks import initial_variables
+        from densenet_jax.tasks import Classification
+        from densenet_jax.weights.weights import Weights, numbered
+
+        weights = Weights(
+            self.architecture,
+            initial_variables(self.architecture, self.shape, CLASSES, "fan-in", seed=0),
+            Classification(numbered(CLASSES)),
+            InputFormat(self.shape),
+            Normalization((128.0,), (64.0,)),
+        )
+        return Model(weights, formulation, self.precision)
 
     def train_arguments(self, folder: Path) -> list[str]:
         """Write data into `folder`, and give the arguments of `train_test.py` that train on it."""

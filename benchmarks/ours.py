@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from benchmarks.cases import CLASSES, Case
+from benchmarks.cases import Case
 from benchmarks.turns import Turnstile
 
 ENTRY_POINT = Path(__file__).parents[1] / "train_test.py"
@@ -46,20 +46,7 @@ def _train(turnstile: Turnstile, arguments: list[str]) -> None:
 
 
 def _predict(turnstile: Turnstile, case: Case, formulation: Any) -> None:
-    from densenet_jax.data.preprocessing import InputFormat, Normalization
-    from densenet_jax.model import Model
-    from densenet_jax.networks import initial_variables
-    from densenet_jax.tasks import Classification
-    from densenet_jax.weights.weights import Weights, numbered
-
-    weights = Weights(
-        case.architecture,
-        initial_variables(case.architecture, case.shape, CLASSES, "fan-in", seed=0),
-        Classification(numbered(CLASSES)),
-        InputFormat(case.shape),
-        Normalization((128.0,), (64.0,)),
-    )
-    model, (x, _) = Model(weights, formulation, case.precision), case.data(case.examples)
+    model, (x, _) = case.untrained_model(formulation), case.data(case.examples)
     while True:
         turnstile(len(model.predict(x)))
 
