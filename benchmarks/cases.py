@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 CIFAR = (32, 32, 3)
 PHOTO = (224, 224, 3)
 CLASSES = 10
+EVERYONE = ("eager", "channels-last", "compiled", "standard")
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Case:
     batch: int = 64  # To predict: the peer's batch, as we choose our own.
     examples: int = 1024  # To predict: how many one call is given.
     precision: Literal["float32", "bfloat16"] = "float32"
+    against: tuple[str, ...] = ("channels-last", "compiled")  # All would not fit in memory at once.
 
     @property
     def architecture(self) -> Architecture:
@@ -74,7 +76,7 @@ class Case:
 
 
 CASES = {
-    "train-l40": Case("train", "densenet"),
+    "train-l40": Case("train", "densenet", against=EVERYONE),
     "train-l40-dropout": Case("train", "densenet", {"dropout": 0.2}),
     "train-l40-bfloat16": Case("train", "densenet", precision="bfloat16"),
     "train-bc100": Case("train", "densenet-bc"),

@@ -61,12 +61,17 @@ def race(label: str, names: list[str], rounds: int, peak: float) -> list[list[st
     with tempfile.TemporaryDirectory() as folder:
         contenders = [start(name, case, Path(folder)) for name in names]
         weighed = [contender.take_turn("weigh") for contender in contenders]  # It warms up, too.
+        for contender in contenders:
+            if contender.name in PEERS:
+                contender.take_turn("hoard")
         for number in range(rounds):
             for contender in contenders[:: -1 if number % 2 else 1]:
                 turn = contender.take_turn()
                 contender.speeds.append(turn.examples / turn.seconds)
         for contender in contenders:
             contender.connection.send("stop")
+        for process in multiprocessing.active_children():
+            process.join()
     rows = []
     for contender, turn in zip(contenders, weighed, strict=True):
         speed = statistics.median(contender.speeds)
@@ -92,17 +97,17 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}")
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--against", nargs="*", choices=(*PEERS, "standard"))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--against", nargs="+", choices=(*PEERS, "standard"))
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"there is no case {min(unknown)}")
     gpu, peak = torch.cuda.is_available(), matrix_peak()
-    against = [*PEERS, "standard"] if arguments.against is None else arguments.against
     hardware = torch.cuda.get_device_name() if gpu else f"{torch.get_num_threads()} CPU threads"
     print(f"{hardware}, PyTorch {torch.__version__}, matrix peak {peak / 1e9:,.0f} GFLOP/s\n")
     print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
     for label in arguments.cases or (ACCELERATOR_CASES if gpu else CASES):
+        against = arguments.against or CASES[label].against
         for row in race(label, ["fast", *against], arguments.rounds, peak):
             print(f"| {' | '.join(row)} |", flush=True)
 

@@ -2,8 +2,8 @@
 
 import ctypes
 import gc
-import os
 import re
+import sys
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 TURN_SECONDS = 1.0  # At least; a turn ends at the first report after that.
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 
 
 class Turn(NamedTuple):
@@ -36,12 +37,15 @@ class Turnstile:
         self._referee.send(Turn(self._examples, seconds, working, self._peak))
         order = self._referee.recv()
         if order == "stop":
-            os._exit(0)
+            sys.exit()
         if order == "weigh":  # Hand back all free memory, so that what the work takes shows.
             gc.collect()
             ctypes.CDLL(None).malloc_trim(0)
             Path("/proc/self/clear_refs").write_text("5")
             self._resting = _status("VmRSS")
+        if order == "hoard":  # Keep freed memory, which spares PyTorch many page faults.
+            ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
+            ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, -1)
         self._examples, self._began = 0, time.monotonic()
 
 

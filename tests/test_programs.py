@@ -1,11 +1,13 @@
 """What the compiled training step is made of."""
 
+import re
+
 import jax
 import pytest
 from jax.sharding import Mesh
 
 from benchmarks.cases import CIFAR, CLASSES
-from benchmarks.programs import BATCH, traced_steps
+from benchmarks.programs import BATCH, STEPS, traced_steps
 from densenet_jax.architectures import architecture
 from densenet_jax.devices import AXIS
 from densenet_jax.memory import training_memory
@@ -13,11 +15,16 @@ from densenet_jax.outline import outline
 
 
 @pytest.mark.parametrize(("platform", "target"), [("gpu", "cuda"), ("tpu", "tpu")])
-def test_an_accelerators_step_has_no_loop_and_no_call_to_the_host(platform, target):
+def test_an_accelerators_step_has_no_loop_over_tiles_and_no_call_to_the_host(platform, target):
     design = architecture("densenet-bc", depth=16, dropout=0.2)
     traced = traced_steps(design, Mesh(jax.devices()[:2], (AXIS,)), platform)
     program = traced.lower(lowering_platforms=(target,)).as_text()
-    assert program.count("stablehlo.while") == 2  # Over turns, and over the steps of one.
+    steps = str(traced.jaxpr)
+    assert steps.count("while[") == 1  # Over turns.
+    assert set(re.findall(r"length=(\d+)", steps)) <= {
+        "1",
+        str(STEPS),
+    }  # XLA inlines a length of 1.
     assert "stablehlo.convolution" in program
     assert "callback" not in program
 
