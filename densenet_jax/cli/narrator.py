@@ -32,12 +32,8 @@ class Narrator(Observer):
     def note(self, text: str) -> None:
         note(f"note: {text}")
 
-    def progress(self, activity: str, done: int, total: int) -> None:
-        later_epochs = 0
-        if activity.startswith("epoch "):
-            epoch, epochs = map(int, activity.removeprefix("epoch ").split("/"))
-            later_epochs = epochs - epoch
-        self._meter(activity, done, total, later_epochs * total)
+    def progress(self, activity: str, done: int, total: int, afterwards: int = 0) -> None:
+        self._meter(activity, done, total, afterwards)
 
     def epoch_ended(self, history: History) -> None:
         recipe, seconds = self._plan.recipe, history.seconds[-1]
@@ -82,8 +78,16 @@ def _data_lines(dataset: Dataset) -> Iterator[str]:
 def _choice_lines(plan: Plan) -> Iterator[str]:
     design, recipe, options = plan.start.architecture, plan.recipe, plan.options
     count = sum(each.size for each in jax.tree.leaves(plan.start.variables["params"]))
-    frozen = ", body frozen" * options.freeze_body
-    yield f"Model: {design}, {count:,} parameters, dropout {design.dropout:g}{frozen}"
+    remarks = {
+        "ImageNet stem": getattr(design, "stem", None) == "imagenet",
+        f"pooling {design.pooling}": design.pooling != "avg",
+        f"head units {','.join(map(str, design.head_units))}": design.head_units,
+        f"head dropout {design.head_dropout:g}": design.head_dropout,
+        f"input dropout {design.input_dropout:g}": design.input_dropout,
+        "body frozen": options.freeze_body,
+    }
+    unusual = "".join(f", {text}" for text, applies in remarks.items() if applies)
+    yield f"Model: {design}, {count:,} parameters, dropout {design.dropout:g}{unusual}"
     yield (
         f"Recipe: {recipe.name}: {recipe.epochs} epochs of {plan.steps_per_epoch:,} steps, batch "
         f"{recipe.batch_size}, {recipe.optimizer} at {recipe.learning_rate:g}, weight decay "

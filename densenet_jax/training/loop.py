@@ -117,11 +117,10 @@ class _Loop:
         fitting = DISPATCH_SECONDS * len(losses) / float(hosts.gather([seconds]).max())
         turns = min(round(fitting / trainer.stride), trainer.capacity // trainer.stride)
         self.steps_per_dispatch = trainer.stride * max(1, turns)
-        self.observer.progress(
-            f"epoch {len(position.history) + 1}/{recipe.epochs}",
-            len(position.losses) * recipe.batch_size,
-            self.plan.steps_per_epoch * recipe.batch_size,
-        )
+        epoch, examples = len(position.history) + 1, self.plan.steps_per_epoch * recipe.batch_size
+        done, later = len(position.losses) * recipe.batch_size, recipe.epochs - epoch
+        activity = f"epoch {epoch}/{recipe.epochs}"
+        self.observer.progress(activity, done, examples, later * examples)
 
     def _end_epoch(self, squares: float) -> None:
         plan, position, trainer = self.plan, self.position, self.trainer

@@ -13,8 +13,11 @@ class Observer:
     def note(self, text: str) -> None:
         """The run resumes, or is about to compile."""
 
-    def progress(self, activity: str, done: int, total: int) -> None:
-        """So many examples of an epoch, or of a pass such as "validating", are done."""
+    def progress(self, activity: str, done: int, total: int, afterwards: int = 0) -> None:
+        """So many examples of an epoch, or of a pass such as "validating", are done.
+
+        `afterwards` counts the examples of all later epochs.
+        """
 
     def epoch_ended(self, history: History) -> None:
         """The last row of `history` is new."""

@@ -44,7 +44,7 @@ class Listener(dn.Observer):
     def note(self, text):
         self.notes.append(text)
 
-    def progress(self, activity, done, total):
+    def progress(self, activity, done, total, afterwards=0):
         if activity == self.activity:
             self.activity = None
             self.act()
