@@ -3,8 +3,11 @@
 
 import sys
 
-from densenet_jax.cli.main import main
-
 if __name__ == "__main__":
+    if sys.version_info < (3, 11):  # noqa: UP036 (No installer has checked it.)
+        sys.exit(f"error: {sys.executable} is too old: use Python 3.11 or later")
+
+    from densenet_jax.cli.main import main
+
     sys.argv.insert(1, "train")
     sys.exit(main())

@@ -20,7 +20,7 @@ MAX_NPZ_BYTES = 64 << 30
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is whole and on the disk."""
-    target = _resolved(path)
+    target = _target(path)
     temporary = _temporary(target)
     try:
         with temporary.open("xb") as file:
@@ -39,10 +39,8 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
 
 def check_writable(path: PathLike) -> None:
     """Refuse now a path that `replacing` would fail on after hours of work."""
-    target = _resolved(path)
+    target = _target(path)
     try:
-        if target.exists() and not target.is_file():
-            raise UserError(f"cannot write {path}: it is not a plain file; give a file's name")
         (temporary := _temporary(target)).touch()
         temporary.unlink(missing_ok=True)
     except OSError as error:
@@ -99,6 +97,14 @@ def read_npz(path: PathLike) -> dict[str, np.ndarray]:
 def _resolved(path: PathLike) -> Path:
     # The shell leaves the ~ of `--save-weights=~/w.npz`. Path's methods may raise RuntimeError.
     return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
+
+
+def _target(path: PathLike) -> Path:
+    """Renaming would put a plain file in the place of a pipe or a device."""
+    target = _resolved(path)
+    if os.path.exists(target) and not target.is_file():  # noqa: PTH110 (Path.exists may raise.)
+        raise UserError(f"cannot write {path}: it is not a plain file; give a file's name")
+    return target
 
 
 def _temporary(target: Path) -> Path:

@@ -44,6 +44,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except UserError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         return 2
+    except ModuleNotFoundError as error:  # `./train_test.py` outside its virtual environment.
+        print(
+            f"error: {sys.executable} lacks {error.name}: activate the environment that "
+            "densenet-jax is installed in, or run `pip install .` in its folder",
+            file=sys.stderr,
+        )
+        return 2
     except KeyboardInterrupt as interrupt:
         with suppress(OSError):  # The terminal may be gone.
             print(printable(str(interrupt)), file=sys.stderr)
