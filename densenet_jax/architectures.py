@@ -9,9 +9,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from densenet_jax.errors import UserError, in_words, require_choice, require_counts
+from densenet_jax.errors import (
+    UserError,
+    in_words,
+    plain,
+    require_choice,
+    require_counts,
+    require_types,
+)
 
 MAX_LAYERS = 2000
+DROPOUT_FIELDS = ("dropout", "input_dropout", "head_dropout")
 BOTTLENECK_WIDTH = 4  # In growth rates.
 WIDE_GROUPS = ((16, 1), (32, 2), (64, 2))  # Channels at width 1, and the first block's stride.
 
@@ -32,8 +40,10 @@ class _Shared:
         require_choice("pooling", self.pooling, ("avg", "max", "flatten"))
         if self.kernel_size % 2 == 0:
             raise UserError(f"the kernel size must be odd, not {self.kernel_size}")
-        for name in ("dropout", "input_dropout", "head_dropout"):
-            if not 0 <= (rate := getattr(self, name)) < 1:
+        rates = {name: getattr(self, name) for name in DROPOUT_FIELDS}
+        require_types(float, epsilon=self.epsilon, **rates)
+        for name, rate in rates.items():
+            if not 0 <= rate < 1:
                 raise UserError(f"{in_words(name)} must be at least 0 and below 1, not {rate}")
         if self.epsilon is not None and not self.epsilon > 0:
             raise UserError(f"epsilon must be above 0, not {self.epsilon}")
@@ -83,6 +93,8 @@ class DenseNetArchitecture(_Shared):
         )
         require_choice("stem", self.stem, ("small", "imagenet"))
         _require_few_layers(self.depth)
+        require_types(bool, bottleneck=self.bottleneck)
+        require_types(float, compression=self.compression)
         if not 0 < self.compression <= 1:
             raise UserError(f"compression must be above 0 and at most 1, not {self.compression}")
 
@@ -158,7 +170,7 @@ def architecture(name: str = "densenet", **options: Any) -> Architecture:
     The options are the fields of its description. A DenseNet also takes `depth`, which stands
     for three blocks of equal size.
     """
-    name = name.lower()
+    name, options = name.lower(), _plain_options(options)
     if name in DENSENETS:
         return _densenet(DENSENETS[name], options)
     if name in WIDE_RESNET_PRESETS:
@@ -173,10 +185,18 @@ def architecture(name: str = "densenet", **options: Any) -> Architecture:
 
 def modified(design: Architecture, **options: Any) -> Architecture:
     """`design` with `options`, as `architecture` takes them, in place of its own values."""
+    options = _plain_options(options)
     if isinstance(design, DenseNetArchitecture):
         return _densenet(dataclasses.asdict(design), options)
     _require_fields(WideResNetArchitecture, "a Wide ResNet", options)
     return dataclasses.replace(design, **options)
+
+
+def _plain_options(options: dict[str, Any]) -> dict[str, Any]:
+    """One number may stand for a list of one, as on the command line."""
+    options = {name: plain(value) for name, value in options.items()}
+    single = [name for name in ("blocks", "head_units") if isinstance(options.get(name), int)]
+    return options | {name: (options[name],) for name in single}
 
 
 def _densenet(preset: dict[str, Any], options: dict[str, Any]) -> DenseNetArchitecture:
@@ -199,8 +219,9 @@ def _layers_per_block(depth: int, convolutions_per_layer: int) -> int:
     layers, left_over = divmod(depth - 4, step)
     if layers < 1 or left_over:
         nearest = sorted({step * max(1, n) + 4 for n in (layers, layers + 1)})
+        why = ", as this model's layers come in pairs" * (convolutions_per_layer == 2)
         raise UserError(
-            f"the depth must be {step}n + 4, and {depth} is not: "
+            f"the depth must be {step}n + 4{why}, and {depth} is not: "
             f"use {' or '.join(map(str, nearest))}"
         )
     return layers

@@ -33,17 +33,18 @@ def add_weights(parser: argparse.ArgumentParser) -> None:
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("model", "Dimensions and outputs follow the data.").add_argument
+    about = "Dimensions and outputs follow the data. The other flags change the chosen --model."
+    add = parser.add_argument_group("model", about).add_argument
     add("--model", help=f"{', '.join(DENSENETS)} or wrn-DEPTH-WIDTH (default: one that suits)")
     add("-L", "--depth", type=int, help="layers in all (default on CIFAR: 40)")
-    add("-k", "--growth-rate", type=int, metavar="K", help="channels each layer adds (default: 12)")
+    add("-k", "--growth-rate", type=int, metavar="K", help="channels a layer adds (on CIFAR: 12)")
     add("--dropout", type=float, metavar="RATE", help="after each convolution (default: 0)")
     add("--blocks", type=integers, metavar="N,N,...", help="layers in each block, in place of -L")
     add("--stem-channels", type=int, metavar="N", help="outputs of the first convolution")
     add("--bottleneck", action=argparse.BooleanOptionalAction, help="a 1x1 before each layer")
     add("--compression", type=float, metavar="SHARE", help="of channels that a transition keeps")
     add("--stem", choices=("small", "imagenet"), help="the latter divides each side by 4")
-    add("--kernel-size", type=int, metavar="N", help="odd (default: 3, or 15 for signals)")
+    add("--kernel-size", type=int, metavar="N", help="odd (default in a named model: 3)")
     add("--pooling", choices=("avg", "max", "flatten"), help="before the head (default: avg)")
     add("--head-units", type=integers, metavar="N,N,...", help="hidden dense layers")
     add("--head-dropout", type=float, metavar="RATE", help="before the last layer")

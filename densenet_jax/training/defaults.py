@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from densenet_jax.architectures import (
+    DROPOUT_FIELDS,
     WIDE_RESNET_PRESETS,
     Architecture,
     WideResNetArchitecture,
@@ -16,9 +17,9 @@ from densenet_jax.architectures import (
     modified,
 )
 from densenet_jax.data.dataset import Augmentation, Dataset, Stream
+from densenet_jax.errors import UserError
 from densenet_jax.training.options import Options
 from densenet_jax.training.recipes import ON_SVHN, QUICK, RECIPES, Recipe
-from densenet_jax.weights.adapting import DROPOUT_FIELDS
 from densenet_jax.weights.weights import Weights
 
 # The papers' data sets, by the names that they arrive under.
@@ -87,16 +88,27 @@ def choose(
     if isinstance(model, ModelRequest):
         model = _architecture(model, dataset, benchmark, weights, recipe)
     epsilon = model.epsilon or (weights.architecture.norm_epsilon if weights else recipe.epsilon)
+    if options.augment and dataset.separate_columns and model.pooling == "flatten":
+        raise UserError(
+            f"the columns of {dataset.name} are separate features, which a shift would mix up: "
+            "leave out --augment, or give --pooling avg if they are a signal"
+        )
     augmentation = _augmentation(dataset, benchmark, recipe, options)
     return Choices(replace(model, epsilon=epsilon), recipe, augmentation)
 
 
 def _benchmark(dataset: Dataset, design: Architecture | None) -> str | None:
     """Which papers' data this is: as its name says, or as the choice of a preset does."""
-    if dataset.name == "arrays" and dataset.format.shape == CIFAR_SHAPE:
+    if _like_cifar(dataset):
         presets = {architecture(name): PRESET_BENCHMARKS[name] for name in WIDE_RESNET_PRESETS}
         return presets.get(design) if design else None
     return BENCHMARKS.get(dataset.name)
+
+
+def _like_cifar(dataset: Dataset) -> bool:
+    """Whether these are users' own pictures of CIFAR's shape, and not photographs cut down."""
+    own = dataset.name not in BENCHMARKS and not dataset.augment_by_default
+    return own and dataset.format.shape == CIFAR_SHAPE
 
 
 def _recipe(
@@ -193,5 +205,7 @@ def _augmentation(
         options.augment is None and (not usual or has_its_own or options.freeze_body)
     ):
         return None
-    augmentation = CIFAR_AUGMENTATION if benchmark == "cifar" else dataset.augmentation
+    as_in_paper = benchmark is None and recipe.name != QUICK.name and _like_cifar(dataset)
+    cifars = benchmark == "cifar" or as_in_paper
+    augmentation = CIFAR_AUGMENTATION if cifars else dataset.augmentation
     return replace(augmentation, fill=recipe.fill)

@@ -4,9 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-import numpy as np
-
-from densenet_jax.errors import UserError, require_choice, require_counts
+from densenet_jax.errors import UserError, plain, require_choice, require_counts, require_types
 from densenet_jax.initialization import Scheme
 from densenet_jax.networks import Formulation, Precision
 from densenet_jax.training.recipes import RECIPES
@@ -37,8 +35,14 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, given in vars(self).items():
-            if isinstance(given, np.generic):  # As a sweep makes them. JSON could not save one.
-                object.__setattr__(self, name, given.item())
+            object.__setattr__(self, name, plain(given))
+        require_types(bool, augment=self.augment, freeze_body=self.freeze_body)
+        require_types(
+            float,
+            learning_rate=self.learning_rate,
+            weight_decay=self.weight_decay,
+            test_fraction=self.test_fraction,
+        )
         for name in ("epochs", "batch_size", "devices", "train_limit", "test_limit"):
             if (count := getattr(self, name)) is not None:
                 require_counts(**{name: [count]})
@@ -49,7 +53,7 @@ class Options:
                 raise UserError(f"the {label} must be a finite number of at least 0, not {value}")
         if not isinstance(self.seed, int) or not 0 <= self.seed < 2**32:
             raise UserError(f"the seed must be a whole number, 0 to {2**32 - 1}, not {self.seed}")
-        if self.validate not in (None, False, True, "test"):
+        if self.validate != "test" and not isinstance(self.validate, bool | None):
             raise UserError(f'validate must be True, False or "test", not {self.validate!r}')
         require_choice("formulation", self.formulation, get_args(Formulation))
         require_choice("precision", self.precision, get_args(Precision))

@@ -10,13 +10,13 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
+from densenet_jax.architectures import DROPOUT_FIELDS
 from densenet_jax.data.batching import Feed, fill, prefetched
 from densenet_jax.data.preprocessing import standardize
 from densenet_jax.devices import AXIS, BY_EXAMPLE, EVERYWHERE, replicate
 from densenet_jax.inference import Progress
 from densenet_jax.network import Network, Variables
 from densenet_jax.training.plan import Plan
-from densenet_jax.weights.adapting import DROPOUT_FIELDS
 from densenet_jax.weights.weights import Weights
 
 MAX_EXAMPLES = 8192  # A sample of this size measures them to about 1% of a deviation.

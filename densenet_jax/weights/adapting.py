@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 
-from densenet_jax.architectures import Architecture
+from densenet_jax.architectures import DROPOUT_FIELDS, Architecture
 from densenet_jax.data.preprocessing import InputFormat, Normalization
 from densenet_jax.errors import UserError
 from densenet_jax.initialization import Scheme
@@ -15,7 +15,6 @@ from densenet_jax.tasks import Regression, Task
 from densenet_jax.weights.folding import Layer, with_epsilon, with_target_scaling
 from densenet_jax.weights.weights import Weights
 
-DROPOUT_FIELDS = ("dropout", "input_dropout", "head_dropout")
 _FREE_FIELDS = (*DROPOUT_FIELDS, "pooling", "head_units", "epsilon")
 
 

@@ -8,12 +8,12 @@ import runpy
 from pathlib import Path
 from typing import Any
 
-from densenet_jax.architectures import Architecture
+from densenet_jax.architectures import DROPOUT_FIELDS, Architecture
 from densenet_jax.data.preprocessing import InputFormat, Normalization
 from densenet_jax.errors import UserError
 from densenet_jax.tasks import Classification
 from densenet_jax.weights import state_dicts
-from densenet_jax.weights.adapting import DROPOUT_FIELDS, adapted_normalization
+from densenet_jax.weights.adapting import adapted_normalization
 from densenet_jax.weights.assembling import assembled
 from densenet_jax.weights.description import check_consistent, described, typed
 from densenet_jax.weights.weights import Weights, numbered
