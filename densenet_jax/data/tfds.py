@@ -1,7 +1,9 @@
 """Supervised image data sets of TensorFlow Datasets, read without TensorFlow."""
 
 import os
+import sys
 import threading
+from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,7 +35,8 @@ class _Column:
 def read_tfds(name: str, request: Request, data_dir: PathLike | None) -> Source:
     os.environ.setdefault("NO_GCE_CHECK", "true")  # Google's libraries probe for their cloud.
     try:
-        return _read(_builder(name, data_dir and Path(data_dir).expanduser()), request)
+        with redirect_stdout(sys.stderr):  # TFDS prints its progress.
+            return _read(_builder(name, data_dir and Path(data_dir).expanduser()), request)
     except UserError:
         raise
     except Exception as error:  # A builder is a program of its own, and may raise anything.

@@ -49,13 +49,14 @@ def assert_holds(split, rows):
     assert found == {IMAGES[row].tobytes(): row % 2 for row in rows}
 
 
-def test_preparing_and_reading(tmp_path, monkeypatch):
+def test_preparing_and_reading(tmp_path, monkeypatch, capsys):
     for _ in range(2):
         dataset = load_dataset("tfds:toy_shapes", data_dir=tmp_path)
         assert (dataset.name, dataset.task.names) == ("tfds:toy_shapes", ("o", "x"))
         assert_holds(dataset.train, range(4))
         assert_holds(dataset.test, [4, 5])
         monkeypatch.setattr(ToyShapes, "_split_generators", None)  # It is prepared now.
+    assert capsys.readouterr().out == ""
     from_source = as_dataset(ToyShapes(data_dir=tmp_path).as_data_source("train"))
     assert from_source.task.names == ("o", "x")
     assert_holds(from_source.train, range(4))
