@@ -71,11 +71,11 @@ class Model:
     def runner(self) -> Runner:
         return Runner(self.network, self.variables, self.normalization, self.devices)
 
-    def read(self, inputs: Any) -> tuple[list[str], Inputs]:
+    def read(self, inputs: Any, notes: list[str] | None = None) -> tuple[list[str], Inputs]:
         """A name for each example, and the examples as the model's training data was read."""
         from densenet_jax.data.inputs import read_inputs  # Imports Pillow.
 
-        return read_inputs(inputs, self.weights.format, self.task.names)
+        return read_inputs(inputs, self.weights.format, self.task, notes)
 
     def predict(self, inputs: Any, progress: Progress | None = None) -> np.ndarray:
         """[examples, task.names]: probabilities, or values in the targets' units."""

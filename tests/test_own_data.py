@@ -153,11 +153,34 @@ def test_features_are_told_from_signals(tmp_path):
         start = plan_for(features).start
         assert start.architecture.pooling == "flatten"
         assert_allclose(start.normalization(features[..., None]).std(0), 1, rtol=1e-4)
-    path, rows = tmp_path / "t.csv", np.column_stack([np.arange(50) % 2, waves])
+    path, rows = tmp_path / "t.csv", np.column_stack([np.arange(50) % 2, noise(50, 40)])
     for names, separate in (map(chr, range(0x4E00, 0x4E28)), True), (range(400, 440), False):
         header = ",".join(["label", *(f"nm {name}" for name in names)])
         np.savetxt(path, rows, "%g", ",", header=header, comments="", encoding="utf-8")
         assert dn.load_dataset(path).separate_columns == separate
+
+
+def test_short_spiky_and_named_signals_are_signals(tmp_path):
+    waves = np.sin(np.arange(40) / 3 + 6 * noise(50, 1)) + 0.2 * noise(50, 40)
+    spikes = 0.02 * noise(50, 200) + 5 * np.eye(200)[noise(50, 200).argmax(1)]
+    for signals in (waves[:, :20], spikes, waves + 50 * np.eye(40)[9]):
+        assert not plan_for(signals).start.normalization.by_column
+    path, labels = tmp_path / "t.csv", np.arange(50) % 2
+    header = "label,jan,feb,mar,apr,may,jun,jul,aug,sep,oct,nov,dec"
+    np.savetxt(path, np.c_[labels, waves[:, :12]], "%g", ",", header=header, comments="")
+    assert not dn.load_dataset(path).separate_columns
+    np.savetxt(tmp_path / "Short_TRAIN.txt", np.c_[labels, noise(50, 15)])
+    (tmp_path / "short.ts").write_text("@classLabel true a b\n@data\n1,5,2:a\n3,1,4:b")
+    for name in "Short_TRAIN.txt", "short.ts":
+        assert not dn.load_dataset(tmp_path / name).separate_columns
+
+
+def test_column_statistics_survive_saving_and_fine_tuning(tmp_path):
+    start = plan_for(noise(50, 6) * 10.0 ** np.arange(6)).start
+    dn.Model(start).save(tmp_path / "m.npz")
+    loaded = dn.load(tmp_path / "m.npz").weights
+    assert loaded.normalization.by_column
+    assert plan_for(noise(50, 6), loaded).start.normalization == start.normalization
 
 
 def test_features_with_global_pooling_get_a_kernel_that_sees_their_order():

@@ -29,8 +29,8 @@ def run(arguments: argparse.Namespace) -> None:
     options = flags.given(arguments, "output", "top_k", "features", "heatmaps")
     with Meter() as meter:
         found = predict(model, arguments.inputs, progress=meter, **options)
-    if model.weights.normalization is None:
-        note("note: the weights hold no input statistics; using those of CIFAR-10")
+    for text in found.notes:
+        note(f"note: {text}")
     if arguments.output is None:
         for row in found.rows():
             print("\t".join(printable(x) if isinstance(x, str) else f"{x:.7g}" for x in row))

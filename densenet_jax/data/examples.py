@@ -44,6 +44,7 @@ class Source:
     augmentation: Augmentation | None = None  # None: a small shift.
     augment_by_default: bool = False
     notes: tuple[str, ...] = ()
+    series: bool = False  # Whether the file's format is one for time series.
 
 
 def is_picture(name: str) -> bool:

@@ -50,9 +50,7 @@ def load_dataset(
     as they were for that model. With its `known_task`, labels are mapped to that task's by name.
     """
     columns = (target,) if isinstance(target, str) else tuple(target or ())
-    usual = format.target_columns if format else ()
-    if not usual and known_task and known_task.kind != "classification":
-        usual = known_task.names
+    usual = usual_target(format, known_task)
     name = os.fspath(source)
     found = _read(name, Request(format, columns, usual, image_size), data_dir, twin=test is None)
     if columns and not found.format.target_columns:
@@ -75,6 +73,7 @@ def as_dataset(
     task: str | None = None,
     known_task: Task | None = None,
     format: InputFormat | None = None,
+    role: str = "validation",  # What messages call `val`.
 ) -> Dataset:
     """A Dataset of a Dataset, an (x, y) tuple of arrays, or any source of (x, y) pairs."""
     if isinstance(train, Dataset):
@@ -87,8 +86,15 @@ def as_dataset(
     if isinstance(val, Dataset):
         examples = _relabelled(val, val.test or val.train, dataset.task)
     else:
-        examples = _held_out(_from_python(val, "the validation data", dataset.format))
+        examples = _held_out(_from_python(val, f"the {role} data", dataset.format))
     return replace(dataset, validation=_split(examples, dataset.task, dataset.format.shape))
+
+
+def usual_target(format: InputFormat | None, task: Task | None) -> tuple[str, ...]:
+    """The columns where a table for a model would hold its targets. A class names no column."""
+    if format and format.target_columns:
+        return format.target_columns
+    return task.names if task and task.kind != "classification" else ()
 
 
 def read_file(path: Path, request: Request) -> Source:
@@ -187,7 +193,7 @@ def _assemble(name: str, source: Source, kind: str | None, known_task: Task | No
         source.augmentation or Augmentation(shift=max(1, min(shape[:-1]) // 16)),
         source.augment_by_default,
         source.notes,
-        are_features(splits["train"].inputs, source.format),
+        not source.series and are_features(splits["train"].inputs, source.format),
     )
 
 

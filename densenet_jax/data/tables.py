@@ -19,7 +19,7 @@ from densenet_jax.errors import UserError
 TARGET_NAMES = ("label", "class", "target")
 # A row number says nothing about a signal, and gives the class away if the table is sorted.
 IDENTIFIER = re.compile(r"|index|unnamed: 0|(.*[ _])?id")
-WORD_OR_DATE = re.compile(r"[^\W\d]|\d+([-/.])\d+\1\d\d+($|[ T])")
+WORD_OR_DATE = re.compile(r"[^\W\d]|\d+([-/.])\d+\1\d\d+($|[ T])|\d+[- ][^\W\d]{3,}[- ]\d\d")
 UCR_NAME = re.compile(r".*_(TRAIN|TEST)")
 
 
@@ -36,7 +36,7 @@ def read_tabular(path: Path, request: Request) -> Source:
     else:
         source = _signals(table, request, _input_columns(table, request, sample, targets), targets)
     notes = [f"{path}: skipped {table.title_lines} title line(s)"] if table.title_lines else []
-    if targets and not table.header and not request.usual_target:
+    if targets and not table.header and target_columns != request.usual_target:
         notes.append(f"{path} has no header; the target is column {', '.join(target_columns)}")
     return replace(
         source,
@@ -92,6 +92,11 @@ def _target_columns(
         raise UserError(
             f"{table.path}: name the target column with --target; "
             f"its {table.width} columns run from {table.header[0]!r} to {table.header[-1]!r}"
+        )
+    if request.format and request.format.columns:  # Its target may have been in any column.
+        raise UserError(
+            f"{table.path} has no header, unlike the training table, so its target cannot be "
+            "told from its inputs; add the header"
         )
     first = 1 if files == [0] else 0
     if first < table.width and _holds_classes(sample, first):
@@ -160,7 +165,7 @@ def _signals(table: Table, request: Request, inputs: list[int], targets: list[in
     if unused := [name for column, name in enumerate(names) if column not in used]:
         notes = (*notes, f"{table.path}: columns not used: {listing(unused)}")
     examples = Examples(str(table.path), array, label_array(labels, table.path, lines), rows=lines)
-    return Source({"train": examples}, format, notes=notes)
+    return Source({"train": examples}, format, notes=notes, series=bool(padded))
 
 
 def _picture_list(table: Table, request: Request, files: list[int], targets: list[int]) -> Source:

@@ -38,7 +38,7 @@ def read_ts(path: Path, request: Request) -> Source:
     examples = Examples(
         str(path), inputs, label_array([[label] for label in labels], path, lines), rows=lines
     )
-    return Source({"train": examples}, format, kind, notes=notes)
+    return Source({"train": examples}, format, kind, notes=notes, series=True)
 
 
 def _sections(path: Path) -> tuple[dict[str, list[str]], dict[int, str]]:

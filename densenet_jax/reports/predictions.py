@@ -26,6 +26,7 @@ class Predictions:
     outputs: np.ndarray  # [inputs, names]: probabilities, values in their units, or features.
     top_k: int | None = None  # How many labels the table ranks. None: it holds every output.
     heatmaps: Sequence[Path] = ()  # One for each input, if they were drawn.
+    notes: Sequence[str] = ()  # What was skipped or assumed.
 
     def __repr__(self) -> str:
         return f"<Predictions: {len(self.inputs):,} inputs, {len(self.names):,} outputs>"
@@ -81,13 +82,17 @@ def predict(
     if output is not None:
         given = inputs if isinstance(inputs, list | tuple) else [inputs]
         check_destination(output, ENDINGS, [x for x in given if isinstance(x, str | Path)])
-    names, raw = model.read(inputs)
+    notes: list[str] = []
+    names, raw = model.read(inputs, notes)
+    if model.weights.normalization is None:
+        notes.append("the weights hold no input statistics; using those of CIFAR-10")
     folder = None if heatmaps is None else make_folder(heatmaps)
 
     predicting = progress and partial(progress, "predicting")
     if features:
         values = model.runner(inference.features, raw, predicting)
-        found = Predictions(names, [f"feature_{i}" for i in range(values.shape[1])], values)
+        columns = [f"feature_{i}" for i in range(values.shape[1])]
+        found = Predictions(names, columns, values, notes=notes)
     else:
         values = task.decode(model.outputs(raw, predicting))
         paths = []
@@ -101,7 +106,7 @@ def predict(
             drawing = progress and partial(progress, "drawing")
             paths = write_heatmaps(model, names, raw, values, chosen, folder, drawing)
         ranked = top_k or (1 if task.kind == "classification" else None)
-        found = Predictions(names, task.names, values, ranked, paths)
+        found = Predictions(names, task.names, values, ranked, paths, notes)
     if output is not None:
         found.save(output)
     return found

@@ -185,7 +185,10 @@ def test_a_table_of_pictures(write):
 
 
 def test_predicting_on_folders_and_files_keeps_the_order(folder):
-    names, inputs = read_inputs([folder / "val/c/1.png", folder / "train"], SMALL)
+    (folder / "train/phone.heic").touch()
+    notes = []
+    names, inputs = read_inputs([folder / "val/c/1.png", folder / "train"], SMALL, notes=notes)
+    assert "phone.heic" in notes[0]
     assert names == [
         str(folder / name / "1.png") for name in ("val/c", "train/a", "train/b", "train/c")
     ]

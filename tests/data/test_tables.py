@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from densenet_jax.data.inputs import read_inputs
+from densenet_jax.data.preprocessing import InputFormat
 from densenet_jax.data.sources import load_dataset
 from densenet_jax.errors import UserError
 from densenet_jax.tasks import Classification, Regression
@@ -29,6 +30,7 @@ SAVED = {
     "utf-16": CLEAN.encode("utf-16"),
     "windows": CLEAN.encode("cp1252"),
     "index": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
+    "dates": CLEAN.replace("\n", ",10 Mar 2024\n").replace("10 Mar 2024", "day", 1),
     "remarks": CLEAN.replace("\n", ",checked\n").replace("checked", "remarks", 1),
 }
 TS = "# About\n@problemName x\n@classLabel true up down\n@data\n1,2,3:4,5,6:up\n7,8,9:1,2,3:down\n"
@@ -173,3 +175,21 @@ def test_real_ts_archives(reference_data, name, shape, tests, outputs):
     assert len(dataset.task.names) == outputs
     _, inputs = read_inputs(reference_data / "series" / name / f"{name}_TEST.ts", dataset.format)
     np.testing.assert_array_equal(inputs, dataset.test.inputs)
+
+
+def test_a_missing_header_is_not_made_up_for_by_a_guess(write):
+    format = load_dataset(write("old.csv", "age,size,label\n30,1.5,0\n41,2.5,1\n")).format
+    with pytest.raises(UserError, match="add the header"):
+        read_inputs(write("new.csv", "30,1.5,0\n41,2.5,1\n"), format)
+
+
+def test_classes_are_not_taken_for_columns(write):
+    path = write("new.csv", "0,1,2,3\n0.5,1.5,2.5,3.5\n")
+    _, inputs = read_inputs(path, InputFormat((4, 1)), Classification(("0", "1")))
+    assert inputs.ravel().tolist() == [0.5, 1.5, 2.5, 3.5]
+
+
+def test_what_prediction_leaves_out_is_told(write):
+    notes = []
+    read_inputs(write("new.csv", "1,0.5,1.5\n"), InputFormat((2, 1)), notes=notes)
+    assert "the target is column 1" in notes[0]
