@@ -78,7 +78,7 @@ def _densenet(weights: Weights, label: str, **fixed: Any) -> DenseNetArchitectur
         if getattr(design, name) != value
     ]
     if differences:
-        raise _refusal(label, f"it has {'; '.join(differences)}")
+        raise _refusal(label, f"it needs {'; '.join(differences)}")
     return design
 
 
