@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any, TypeGuard
 
 from densenet_jax import devices as local
@@ -11,6 +12,7 @@ from densenet_jax.architectures import Architecture
 from densenet_jax.data.arrays import check_scale
 from densenet_jax.data.dataset import Dataset
 from densenet_jax.data.sources import as_dataset, load_dataset
+from densenet_jax.data.twins import twin_of
 from densenet_jax.errors import UserError, require_choice
 from densenet_jax.files import PathLike
 from densenet_jax.model import Model
@@ -67,6 +69,8 @@ def fit(
     chosen = Options(**options)
     if chosen.validate is None:
         chosen = replace(chosen, validate=val is not None)
+    if chosen.validate == "test" and val is not None:
+        raise UserError('validate="test" would leave val unused: leave one of them out')
     if model is None or isinstance(model, str):
         model = ModelRequest(model)
     if not isinstance(model, Architecture | ModelRequest):
@@ -79,7 +83,7 @@ def fit(
     local.prepare(chosen.devices)
     outputs = Outputs.of(save_weights, save_errors, checkpoint)
     named = [each.name if isinstance(each, Dataset) else each for each in (data, val, test)]
-    inputs = [each for each in named if _is_path(each)]
+    inputs = [file for each in named if _is_path(each) for file in _files_of(each)]
     with outputs.claimed(inputs, None if isinstance(weights, Model) else weights):
         with hosts.together():
             loaded = None
@@ -111,7 +115,7 @@ def _gathered(
             f"{dataset.name} was read for {dataset.task.kind}: tell load_dataset the task"
         )
     if test is not None:
-        dataset = replace(dataset, test=as_dataset(dataset, test).validation)
+        dataset = replace(dataset, test=as_dataset(dataset, test, role="test").validation)
     for role, split in ("validation", dataset.validation), ("test", dataset.test):
         if split:
             check_scale(split.inputs, f"the {role} data", dataset.format)
@@ -120,6 +124,13 @@ def _gathered(
 
 def _is_path(value: Any) -> TypeGuard[PathLike]:
     return isinstance(value, str | os.PathLike)
+
+
+def _files_of(source: PathLike) -> list[PathLike]:
+    """`source`, and the test file that is read with it."""
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's methods may raise.)
+    twin = twin_of(path) if os.path.isfile(path) else None  # noqa: PTH113
+    return [source, twin] if twin else [source]
 
 
 def _read_for(weights: Weights | None, source: PathLike, **options: Any) -> Dataset:

@@ -1,6 +1,7 @@
 """`train`, `summary` and `export`, as they are typed."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -130,6 +131,12 @@ def test_a_mistake_is_one_line_before_any_compiling(flags, message, folder, caps
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
+def test_an_output_never_replaces_the_test_file_that_is_found_by_its_name(folder, capsys):
+    for name, (x, y) in {"a_train": tiny.separable(), "a_test": tiny.separable(seed=1)}.items():
+        np.savez(name, x_train=x, y_train=y)
+    assert_refused("train --dataset a_train.npz --save-errors a_test", "also an input", capsys)
+
+
 def test_planning_a_run_compiles_nothing(folder, caplog, monkeypatch):
     monkeypatch.setattr(api, "train", lambda *_: sys.exit("planned"))
     with jax.log_compiles(), pytest.raises(SystemExit, match="planned"):
@@ -147,6 +154,31 @@ def test_help_imports_no_jax(program):
     imported = {line.split()[-1] for line in result.stderr.splitlines()}
     assert "densenet_jax.cli.main" in imported
     assert not imported & {"jax", "flax", "numpy"}
+
+
+def test_the_script_names_a_missing_library_from_any_folder(tmp_path):
+    command = [sys.executable, "-S", ROOT / "train_test.py", "--dataset=digits"]  # No packages.
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert result.returncode == 2
+    assert re.fullmatch(r"error: .* lacks \w+: activate .*\n", result.stderr)
+
+
+def test_the_time_left_counts_the_later_epochs(folder, monkeypatch):
+    heard = []
+    monkeypatch.setattr(terminal.Meter, "__call__", lambda _, *report: heard.append(report))
+    assert main(["train", "--dataset=data.npz", "--epochs=3", *tiny.FLAGS]) == 0
+    assert {(activity, afterwards) for activity, _, _, afterwards in heard} == {
+        *[("epoch 1/3", 128), ("epoch 2/3", 64), ("epoch 3/3", 0)],
+        *[("measuring statistics", 0), ("testing", 0)],
+    }
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no pipes among its files")
+def test_saving_never_replaces_a_pipe(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pytest.raises(dn.UserError, match="not a plain file"):
+        dn.load(LASAGNE_WEIGHTS).save(pipe)
+    assert pipe.is_fifo()
 
 
 def test_importing_is_lazy_and_changes_no_setting():

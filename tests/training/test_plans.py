@@ -60,7 +60,7 @@ def test_validation_holds_out_the_last_tenth_of_cifar_even_from_the_statistics()
     np.testing.assert_allclose(plan.start.normalization.mean, inputs[:270].mean((0, 1, 2)))
 
 
-@pytest.mark.parametrize("name", ["cifar10", "arrays"])
+@pytest.mark.parametrize("name", ["cifar10", "arrays", "mine.npz"])
 def test_the_wide_resnet_preset_for_cifar(name):
     plan = tiny.plan(pictures(name), "wrn-cifar10")
     assert plan.start.architecture == dn.architecture("wrn-28-10", dropout=0.3, epsilon=1e-5)
@@ -130,3 +130,45 @@ def test_numpy_numbers_are_options_too():
     plan = tiny.plan(as_dataset(tiny.separable()), tiny.DESIGN, **options)
     saved = json.loads(json.dumps(plan.settings))
     assert {name: saved[name] for name in options} == options
+
+
+@pytest.mark.parametrize(
+    ("name", "recipe", "expected"),
+    [
+        ("arrays", "wrn", Augmentation(flip=True, shift=4, fill="reflect")),
+        ("mine.npz", "paper", Augmentation(flip=True, shift=4)),
+        ("arrays", "quick", Augmentation(shift=2)),
+        ("svhn", "paper", Augmentation(shift=2)),  # The set's own: a mirrored digit is no digit.
+    ],
+)
+def test_a_papers_recipe_augments_pictures_like_cifars_as_the_paper_does(name, recipe, expected):
+    plan = tiny.plan(pictures(name), tiny.DESIGN, recipe=recipe, augment=True)
+    assert plan.augmentation == expected
+
+
+def test_separate_features_are_never_shifted():
+    table = as_dataset((np.random.default_rng(0).random((40, 5)), np.arange(40) % 2))
+    with pytest.raises(dn.UserError, match="a shift would mix up"):
+        tiny.plan(table, augment=True)
+
+
+def test_numpy_numbers_and_single_counts_describe_a_model():
+    design = dn.architecture(depth=np.int64(10), dropout=np.float32(0.5), head_units=np.int32(8))
+    assert design == dn.architecture(blocks=np.array([2, 2, 2]), dropout=0.5, head_units=(8,))
+    saved = json.loads(json.dumps(tiny.plan(as_dataset(tiny.separable()), design).settings))
+    assert (saved["dropout"], saved["head_units"]) == (0.5, [8])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"augment": 0}, "augment must be True or False"),
+        ({"validate": 1}, "validate must be True, False"),
+        ({"learning_rate": "1e-3"}, "learning rate must be a number"),
+        ({"val": tiny.separable(), "validate": "test"}, "would leave val unused"),
+        ({"test": "test.npz"}, "the test data must be arrays"),
+    ],
+)
+def test_an_option_is_never_misread(arguments, message):
+    with pytest.raises(dn.UserError, match=message):
+        tiny.fit(tiny.separable(), **arguments)
