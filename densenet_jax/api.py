@@ -10,6 +10,7 @@ from densenet_jax import devices as local
 from densenet_jax import hosts
 from densenet_jax.architectures import Architecture
 from densenet_jax.data.arrays import check_scale
+from densenet_jax.data.columns import same_names
 from densenet_jax.data.dataset import Dataset
 from densenet_jax.data.sources import as_dataset, load_dataset
 from densenet_jax.data.twins import twin_of
@@ -140,6 +141,6 @@ def _read_for(weights: Weights | None, source: PathLike, **options: Any) -> Data
         return load_dataset(source, format=format, **options)
     dataset = load_dataset(source, **options)
     columns = dataset.format.columns
-    if format and columns != format.columns and sorted(columns) == sorted(format.columns):
+    if format and columns != format.columns and same_names(columns, format.columns):
         return load_dataset(source, format=format, **options)
     return dataset

@@ -80,18 +80,21 @@ def test_a_table_of_features_is_learned_and_matched_by_name(command):
     wine = load_wine()  # Its columns' deviations run from 0.1 to 300.
     names, rows = [*wine.feature_names, "class"], np.column_stack([wine.data, wine.target])
 
-    def save(path, rows, order):
-        header = ",".join(names[column] for column in order)
+    def save(path, rows, order, spell=str):
+        header = ",".join(spell(names[column]) for column in order)
         np.savetxt(path, rows[:, order], "%g", ",", header=header, comments="")
 
     save("old.csv", rows[::2], range(14))
-    save("new.csv", rows[1::2], range(13, -1, -1))
+    save("new.csv", rows[1::2], range(13, -1, -1), str.upper)
     command("train --dataset old.csv --test-fraction 0 --save-weights m.npz")
     assert json.loads(command("evaluate m.npz --dataset new.csv --json"))["error"] < 0.1
     model, old = dn.load("m.npz"), wine.data[::2]
     x = (wine.data[1::2] - old.mean(0)) / old.std(0)
     expected = model.task.decode(np.asarray(model.network.apply(model.variables, x[..., None])))
     assert_allclose(predicted(command, "new.csv"), expected, atol=1e-4)
+    tuned = dn.fit(None, "new.csv", weights=model, test_fraction=0, epochs=1, devices=1).model
+    assert tuned.weights.format.columns == tuple(wine.feature_names)
+    assert tuned.normalization == model.normalization
 
 
 def plan_for(inputs, weights=None, changes=(), **options):

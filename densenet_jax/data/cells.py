@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from densenet_jax.data.columns import column_key
 from densenet_jax.data.examples import is_picture
 from densenet_jax.data.targets import MISSING, number
 from densenet_jax.errors import UserError
@@ -55,10 +56,6 @@ def label_array(labels: list[list[str]], path: Path, lines: list[int]) -> np.nda
                 "check the separators and --target"
             )
     return np.array(labels, str)
-
-
-def column_key(name: str) -> str:
-    return " ".join(name.casefold().split())
 
 
 @dataclass(frozen=True, eq=False)

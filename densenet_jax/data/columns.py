@@ -1,6 +1,7 @@
-"""Telling a row of separate features (age, income) from the steps of one signal."""
+"""A row's columns: their names, and whether they are separate features or a signal's steps."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,6 +15,15 @@ MOST_ROUGHNESS = 0.25  # One column that dwarfs the others has 1 to 2.
 STANDARD_ERRORS = 3
 SAMPLE_VALUES = 1 << 20
 FEWEST_SAMPLED = 64
+
+
+def column_key(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
+def same_names(first: Sequence[str], second: Sequence[str]) -> bool:
+    """In any order and letter case."""
+    return sorted(map(column_key, first)) == sorted(map(column_key, second))
 
 
 def are_features(inputs: Inputs, format: InputFormat) -> bool:

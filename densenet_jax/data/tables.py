@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from densenet_jax.data.cells import SAMPLE_ROWS, Table, column_key, label_array, read_table
+from densenet_jax.data.cells import SAMPLE_ROWS, Table, label_array, read_table
+from densenet_jax.data.columns import column_key
 from densenet_jax.data.examples import Examples, Request, Source, is_picture, listing
 from densenet_jax.data.picture_stream import picture_source
 from densenet_jax.data.series import parse_series, stack_series, without_padding
@@ -159,7 +160,7 @@ def _signals(table: Table, request: Request, inputs: list[int], targets: list[in
         labels.append([cells[column] for column in targets])
         lines.append(line)
     array, format, notes = stack_series(series, table.path, lines, request.format)
-    if table.header:
+    if table.header and not format.columns:  # A model's own spelling of them stays.
         format = replace(format, columns=columns)
     used = {*inputs, *targets}
     if unused := [name for column, name in enumerate(names) if column not in used]:
