@@ -18,6 +18,7 @@ from densenet_jax.ops.batch import Batch
 from densenet_jax.ops.dense_block import Layers, dense_block, group_size, widen
 from densenet_jax.ops.dropout import layer_seed, pixel_seeds
 from densenet_jax.ops.normalization import fold
+from densenet_jax.ops.storage import Storage
 from densenet_jax.ops.tile_convolution import arrange_kernels
 from densenet_jax.ops.tiling import Tiling
 from densenet_jax.ops.unit import Maps, Pixels, Plan, Unit, activate, apply_unit, folded
@@ -39,7 +40,8 @@ class _Stage:
         design = network.architecture
         tiling = Tiling.choose(shape, design.kernel_size, network.conventions.for_cpu)
         self.design, self.conventions, self.batch = design, network.conventions, batch
-        self.plan = Plan(tiling, design.norm_epsilon, design.dropout, network.axis_name)
+        storage = Storage(as_bits=tiling.for_cpu and batch is not None)
+        self.plan = Plan(tiling, design.norm_epsilon, design.dropout, network.axis_name, storage)
         self.readers: list[NormRelu] = []  # The norms that read the block's buffer.
         self.inner_norms: list[list[NormRelu]] = []  # Those that read bottlenecks, by group.
 
@@ -77,8 +79,9 @@ class _Stage:
         def one_tile(tile: Array) -> Array:  # With no moments to wait for, it stays in the cache.
             return self._leave(dense_block(self.plan, tile[None], self.groups, None)[0], None)[0]
 
-        tiles: Array = lax.map(one_tile, self.plan.tiling.tile(x))
-        return tiles
+        wide = x.astype(jnp.float32) if self.plan.tiling.for_cpu else x  # Narrow would be slower.
+        tiles: Array = lax.map(one_tile, self.plan.tiling.tile(wide))
+        return tiles.astype(x.dtype)
 
     def _train(self, x: Array, batch: Batch) -> Array:
         tiling = self.plan.tiling

@@ -1,10 +1,13 @@
 """The compiler's own convolution, of channels-last arrays."""
 
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from numpy.lib.stride_tricks import sliding_window_view
 
 
 def convolve(x: Array, kernel: Array, stride: int = 1, for_cpu: bool = False) -> Array:
@@ -45,9 +48,21 @@ def _gradients(stride: int, operands: tuple[Array, Array], dy: Array) -> tuple[A
     dx = _correlate(
         dy, mirrored, [(half, half + over) for half, over in margins], lhs_dilation=spread
     )
-    padding = [(half, half - over) for half, over in margins]
-    d_kernel = _correlate(x.swapaxes(0, -1), jnp.moveaxis(dy, 0, -2), padding, rhs_dilation=spread)
+    if stride > 1:  # A dilated kernel is slow in any layout.
+        patches = _patches(x, kernel.shape[:-2], stride)
+        return dx, (patches.T @ dy.reshape(len(patches), -1)).reshape(kernel.shape)
+    padding = [(half, half) for half, _ in margins]
+    d_kernel = _correlate(x.swapaxes(0, -1), jnp.moveaxis(dy, 0, -2), padding)
     return dx, jnp.moveaxis(d_kernel, 0, -2)
+
+
+def _patches(x: Array, window: tuple[int, ...], stride: int) -> Array:
+    """What the kernel sees of `x`, as [examples and outputs' places, taps and channels]."""
+    padded = jnp.pad(x, [(0, 0), *[(size // 2,) * 2 for size in window], (0, 0)])
+    pixels = np.arange(math.prod(padded.shape[1:-1])).reshape(padded.shape[1:-1])
+    seen = sliding_window_view(pixels, window)[(slice(None, None, stride),) * len(window)]
+    patches = padded.reshape(len(x), -1, x.shape[-1])[:, seen.ravel()]
+    return patches.reshape(-1, math.prod(window) * x.shape[-1])
 
 
 _on_cpu = jax.custom_vjp(_padded, nondiff_argnums=(0,))

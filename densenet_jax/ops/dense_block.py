@@ -80,11 +80,11 @@ def _forward(
 
     def one_layer(buffer: Maps, layer: Layers) -> tuple[Maps, Maps | None]:
         inner = layer.bottleneck and make(layer.bottleneck, buffer)
-        return _write(buffer, layer.starts, make(layer.conv, inner or buffer)), inner
+        return _write(plan, buffer, layer.starts, make(layer.conv, inner or buffer)), inner
 
     bottlenecks = []
     for group in groups:
-        buffer, inner = lax.scan(one_layer, buffer, group, unroll=len(group.conv.kernel) == 1)
+        buffer, inner = plan.storage.scan(one_layer, buffer, group)
         bottlenecks.append(inner)
     output = buffer, [inner and inner.moments for inner in bottlenecks]
     return output, (buffer, bottlenecks, groups, pixels)
@@ -95,10 +95,12 @@ def _backward(plan: Plan, saved: Saved, d_output: Output) -> tuple[Maps, list[La
     assert pixels is not None
     gradients = partial(unit_gradients, plan, pixels)
 
-    def one_layer(d_buffer: Maps, layer_and_inner: tuple[Layers, Any]) -> tuple[Maps, Layers]:
+    def one_layer(
+        d_buffer: Maps, layer_and_inner: tuple[Layers, Any], buffer: Maps
+    ) -> tuple[Maps, Layers]:
         layer, inner = layer_and_inner
         (start, bottleneck, conv), d_buffer = _in_turn(plan.tiling, layer, d_buffer)
-        new, d_new = _read(buffer, start, conv.outputs), _read(d_buffer, start, conv.outputs)
+        new, d_new = (_read(plan, maps, start, conv.outputs) for maps in (buffer, d_buffer))
         if bottleneck is None:
             d_buffer, d_conv = gradients(conv, buffer, new, d_new, d_buffer)
             return d_buffer, Layers(None, None, d_conv)
@@ -109,9 +111,8 @@ def _backward(plan: Plan, saved: Saved, d_output: Output) -> tuple[Maps, list[La
     d_buffer, _ = d_output
     d_groups = []
     for group, inner in zip(groups[::-1], bottlenecks[::-1], strict=True):
-        alone = len(group.conv.kernel) == 1
-        d_buffer, d_group = lax.scan(
-            one_layer, d_buffer, (group, inner), reverse=True, unroll=alone
+        d_buffer, d_group = plan.storage.scan(
+            one_layer, d_buffer, (group, inner), buffer, reverse=True
         )
         d_groups.append(d_group)
     return d_buffer, d_groups[::-1], None
@@ -138,14 +139,14 @@ def _in_turn(tiling: Tiling, layer: Layers, d_buffer: Maps) -> tuple[Layers, Map
     return layer, Maps(tiling.tile(widen(needed, values.shape[-1], -1)), d_buffer.moments)
 
 
-def _read(buffer: Maps, start: Any, channels: int) -> Maps:
-    read = partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
-    return _along_channels(lambda axis, x: read(x, start, channels, axis), buffer)
+def _read(plan: Plan, buffer: Maps, start: Any, channels: int) -> Maps:
+    return _along_channels(lambda axis, x: plan.storage.read(x, start, channels, axis), buffer)
 
 
-def _write(buffer: Maps, start: Any, new: Maps) -> Maps:
-    write = partial(lax.dynamic_update_slice_in_dim, allow_negative_indices=False)
-    return _along_channels(lambda axis, x, update: write(x, update, start, axis), buffer, new)
+def _write(plan: Plan, buffer: Maps, start: Any, new: Maps) -> Maps:
+    return _along_channels(
+        lambda axis, x, part: plan.storage.write(x, part, start, axis), buffer, new
+    )
 
 
 def _along_channels(function: Callable[..., Array], *maps: Maps) -> Maps:

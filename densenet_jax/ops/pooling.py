@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from functools import partial
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -31,10 +30,25 @@ _average_pairs.defjvp(lambda axes, x, dx: (_average_pairs(axes, *x), dx[0].mean(
 
 
 def max_pool(x: Array) -> Array:
-    """The ImageNet stem's pool: a window of 3 at stride 2, padded by 1."""
-    rank = x.ndim - 2
-    pooled: Array = nn.max_pool(x, (3,) * rank, strides=(2,) * rank, padding=((1, 1),) * rank)
-    return pooled
+    """The ImageNet stem's pool: a window of 3 at stride 2, padded by 1. The first maximum wins.
+
+    On a CPU, the gradient of `lax.reduce_window` takes several times as long.
+    """
+    for axis in reversed(range(1, x.ndim - 1)):
+        x = _pad(x, axis, 0, x.shape[axis] % 2)
+        pairs = x.reshape(*x.shape[:axis], -1, 2, *x.shape[axis + 1 :])
+        centre, after = jnp.unstack(pairs, axis=axis + 1)
+        x = _first_largest(_first_largest(_pad(after, axis, 1, -1), centre), after)
+    return x
+
+
+def _pad(x: Array, axis: int, before: int, after: int) -> Array:
+    margins = [(before, after, 0) if i == axis else (0, 0, 0) for i in range(x.ndim)]
+    return lax.pad(x, x.dtype.type(-jnp.inf), margins)
+
+
+def _first_largest(first: Array, second: Array) -> Array:
+    return jnp.where(second > first, second, first)
 
 
 def global_pool(x: Array, kind: str) -> Array:

@@ -6,7 +6,7 @@ never stored: the backward pass makes it again.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from densenet_jax.ops.dropout import drop
 from densenet_jax.ops.normalization import batch_moments, fold
+from densenet_jax.ops.storage import Storage
 from densenet_jax.ops.tile_convolution import convolve_tile, tile_gradients
 from densenet_jax.ops.tiling import CHANNEL_AXIS, Tiling
 
@@ -26,6 +27,7 @@ class Plan:
     epsilon: float
     dropout: float
     axis_name: str | None
+    storage: Storage
     pool_first: bool = False  # Average-pool the activation before the convolution.
 
     @property
@@ -76,10 +78,11 @@ def folded(plan: Plan, affine: Array, moments: Array | None) -> Array:
 
 def activate(plan: Plan, tiles: Array, affine: Array) -> Array:
     """Scale, shift and ReLU, in float32."""
-    pair = _per_channel(affine, tiles)
-    if not plan.tiling.for_cpu:  # The two gradients are then one sum, and so one kernel fewer.
-        pair = jnp.broadcast_to(pair[:, None, None], (2, *tiles.shape))
-    scale, shift = pair
+    # The form of the broadcast decides that of the gradients' sums, and so their speed.
+    if plan.tiling.for_cpu:
+        scale, shift = (lax.broadcast_in_dim(row, tiles.shape, (CHANNEL_AXIS,)) for row in affine)
+    else:  # One sum for both is one kernel fewer.
+        scale, shift = lax.broadcast_in_dim(affine, (2, *tiles.shape), (0, CHANNEL_AXIS + 1))
     x = tiles * scale + shift
     return jnp.where(x <= 0, 0, x)  # Faster than `maximum` on a CPU, and it too keeps NaN.
 
@@ -96,7 +99,9 @@ def convolve_activation(tiling: Tiling, x: Array, kernel: Array) -> Array:
     The unit's own ReLU then changes neither `x` nor the gradient that gets through the first.
     """
     identity = jnp.broadcast_to(jnp.array([[1.0], [0.0]]), (2, x.shape[-1]))
-    return tiling.untile(_convolve(Plan(tiling, 0, 0, None), tiling.tile(x), identity, kernel))
+    return tiling.untile(
+        _convolve(Plan(tiling, 0, 0, None, Storage(as_bits=True)), tiling.tile(x), identity, kernel)
+    )
 
 
 def unit_gradients(
@@ -141,19 +146,17 @@ def _activation(plan: Plan, tile: Array, affine: Array) -> Array:
     return x if plan.tiling.for_cpu else x.astype(tile.dtype)  # CPUs multiply in float32.
 
 
-def _read(tiles: Array, index: Array, width: int) -> Array:
-    start: list[Array | int] = [index, *[0] * (tiles.ndim - 1)]
-    size = (1, tiles.shape[1], width, *tiles.shape[3:])
-    return lax.dynamic_slice(tiles, start, size, allow_negative_indices=False)
+def _read(plan: Plan, tiles: Array, index: Array, width: int) -> Array:
+    return plan.storage.read(tiles, index, 1, 0)[:, :, :width]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _convolve(plan: Plan, tiles: Array, affine: Array, kernel: Array) -> Array:
-    def one_tile(index: Array) -> Array:
-        x = _activation(plan, _read(tiles, index, affine.shape[1]), affine)
-        return convolve_tile(plan.output_tiling, x, kernel)[0].astype(tiles.dtype)
+    def one_tile(_: None, index: Array, tiles: Array) -> tuple[None, Array]:
+        x = _activation(plan, _read(plan, tiles, index, affine.shape[1]), affine)
+        return None, convolve_tile(plan.output_tiling, x, kernel)[0].astype(tiles.dtype)
 
-    output: Array = lax.map(one_tile, jnp.arange(len(tiles)))
+    output: Array = plan.storage.scan(one_tile, None, jnp.arange(len(tiles)), tiles)[1]
     return output
 
 
@@ -166,19 +169,24 @@ def _convolve_gradients(
     if plan.tiling.for_cpu:
         kernel = lax.optimization_barrier(kernel)  # Transpose once, not in every tile's product.
 
-    def one_tile(index: Array, totals: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        x, pull_back = jax.vjp(partial(_activation, plan), _read(tiles, index, width), affine)
-        d_output = _read(dy, index, dy.shape[CHANNEL_AXIS]).astype(x.dtype)
+    def one_tile(totals: tuple[Array, ...], index: Array, tiles: Array, dy: Array) -> Any:
+        x, pull_back = jax.vjp(partial(_activation, plan), _read(plan, tiles, index, width), affine)
+        d_output = _read(plan, dy, index, dy.shape[CHANNEL_AXIS]).astype(x.dtype)
         dx, d_kernel = tile_gradients(plan.output_tiling, x, kernel, d_output)
         d_tile, d_affine = pull_back(dx)
         if d_tiles is not None:
-            d_tile += _read(totals[0], index, width)
-        write = partial(lax.dynamic_update_slice_in_dim, allow_negative_indices=False)
-        return write(totals[0], d_tile, index, 0), totals[1] + d_affine, totals[2] + d_kernel
+            d_tile += _read(plan, totals[0], index, width)
+        return (
+            plan.storage.write(totals[0], d_tile, index, 0),
+            totals[1] + d_affine,
+            totals[2] + d_kernel,
+        ), None
 
     start = jnp.zeros_like(tiles) if d_tiles is None else d_tiles
     zeros = (start, jnp.zeros_like(affine), jnp.zeros_like(kernel))
-    d_tiles, d_affine, d_kernel = lax.fori_loop(0, len(tiles), one_tile, zeros)
+    (d_tiles, d_affine, d_kernel), _ = plan.storage.scan(
+        one_tile, zeros, jnp.arange(len(tiles)), tiles, dy
+    )
     return d_tiles, d_affine, jnp.moveaxis(d_kernel, 1, -1)
 
 

@@ -1,0 +1,55 @@
+"""Looping over maps, and reading and writing parts of them in place."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+@dataclass(frozen=True)
+class Storage:
+    """With `as_bits`, bfloat16 is moved as integers. No gradient flows through those.
+
+    XLA's CPU compiler widens a whole bfloat16 array to write any part of it, and narrows it again.
+    It leaves integers alone, and the conversions here cancel in pairs.
+    """
+
+    as_bits: bool
+
+    def scan(
+        self, step: Callable[..., Any], carry: Any, xs: Any, *maps: Any, reverse: bool = False
+    ) -> Any:
+        """`lax.scan` of `step(carry, x, *maps)`. Maps that it closed over would be converted."""
+        carry, xs, maps = self._bits((carry, xs, maps))
+
+        def in_bits(carry: Any, x: Any) -> Any:
+            return self._bits(step(*self._floats((carry, x, *maps))))
+
+        alone = len(jax.tree.leaves(xs)[0]) == 1
+        return self._floats(lax.scan(in_bits, carry, xs, reverse=reverse, unroll=alone))
+
+    def read(self, x: Array, start: Any, size: int, axis: int) -> Array:
+        part = lax.dynamic_slice_in_dim(
+            self._bits(x), start, size, axis, allow_negative_indices=False
+        )
+        return jnp.asarray(self._floats(part))
+
+    def write(self, x: Array, part: Array, start: Any, axis: int) -> Array:
+        x, part = self._bits((x, part))
+        written = lax.dynamic_update_slice_in_dim(
+            x, part, start, axis, allow_negative_indices=False
+        )
+        return jnp.asarray(self._floats(written))
+
+    def _bits(self, tree: Any) -> Any:
+        return _recast(tree, jnp.bfloat16, jnp.uint16) if self.as_bits else tree
+
+    def _floats(self, tree: Any) -> Any:
+        return _recast(tree, jnp.uint16, jnp.bfloat16) if self.as_bits else tree
+
+
+def _recast(tree: Any, old: Any, new: Any) -> Any:
+    return jax.tree.map(lambda x: lax.bitcast_convert_type(x, new) if x.dtype == old else x, tree)
