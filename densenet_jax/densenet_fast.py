@@ -21,7 +21,7 @@ from densenet_jax.ops.normalization import fold
 from densenet_jax.ops.storage import Storage
 from densenet_jax.ops.tile_convolution import arrange_kernels
 from densenet_jax.ops.tiling import Tiling
-from densenet_jax.ops.unit import Maps, Pixels, Plan, Unit, activate, apply_unit, folded
+from densenet_jax.ops.unit import Pixels, Plan, Unit, activate, apply_unit, folded
 
 
 class DenseNet(densenet.DenseNet):
@@ -41,7 +41,7 @@ class _Stage:
         tiling = Tiling.choose(shape, design.kernel_size, network.conventions.for_cpu)
         self.design, self.conventions, self.batch = design, network.conventions, batch
         storage = Storage(as_bits=tiling.for_cpu and batch is not None)
-        self.plan = Plan(tiling, design.norm_epsilon, design.dropout, network.axis_name, storage)
+        self.plan = Plan(tiling, storage, design.norm_epsilon, design.dropout, network.axis_name)
         self.readers: list[NormRelu] = []  # The norms that read the block's buffer.
         self.inner_norms: list[list[NormRelu]] = []  # Those that read bottlenecks, by group.
 
@@ -77,7 +77,8 @@ class _Stage:
 
     def _evaluate(self, x: Array) -> Array:
         def one_tile(tile: Array) -> Array:  # With no moments to wait for, it stays in the cache.
-            return self._leave(dense_block(self.plan, tile[None], self.groups, None)[0], None)[0]
+            buffer, *_ = dense_block(self.plan, tile[None], self.groups, None)
+            return self._leave(buffer, None, None)[0]
 
         wide = x.astype(jnp.float32) if self.plan.tiling.for_cpu else x  # Narrow would be slower.
         tiles: Array = lax.map(one_tile, self.plan.tiling.tile(wide))
@@ -89,21 +90,20 @@ class _Stage:
         mask = lax.broadcast_in_dim(batch.mask, seeds.shape, (0,))
         count = batch.size * math.prod(tiling.spatial)
         pixels = Pixels(tiling.tile(mask), tiling.tile(seeds), count)
-        maps, inner_moments = dense_block(self.plan, tiling.tile(x), self.groups, pixels)
-        assert maps.moments is not None
+        buffer, moments, inner_moments = dense_block(self.plan, tiling.tile(x), self.groups, pixels)
         for norm in self.readers:
-            norm.track(maps.moments[:, : norm.channels], count)
+            norm.track(moments[:, : norm.channels], count)
         for norms, stacked in zip(self.inner_norms, inner_moments, strict=True):
-            for norm, moments in zip(norms, () if stacked is None else stacked, strict=True):
-                norm.track(moments, count)
-        return self._leave(maps, pixels)
+            for norm, inner in zip(norms, () if stacked is None else stacked, strict=True):
+                norm.track(inner, count)
+        return self._leave(buffer, moments, pixels)
 
-    def _leave(self, maps: Maps, pixels: Pixels | None) -> Array:
+    def _leave(self, buffer: Array, moments: Array | None, pixels: Pixels | None) -> Array:
         if self.transition is None:
             assert self.final_affine is not None
-            affine = folded(self.plan, self.final_affine, maps.moments)
-            return activate(self.plan, maps.values, affine).astype(maps.values.dtype)
-        tiles = apply_unit(self.transition_plan, self.transition, maps, pixels)
+            affine = folded(self.plan, self.final_affine, moments)
+            return activate(self.plan, buffer, affine).astype(buffer.dtype)
+        tiles = apply_unit(self.transition_plan, self.transition, buffer, moments, pixels)
         return tiles if self.transition_plan.pool_first else self.plan.tiling.pool(tiles)
 
     def _layers(self, widths: dict[str, int]) -> Layers:

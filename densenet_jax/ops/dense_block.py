@@ -1,7 +1,6 @@
 """A dense block on one buffer, whose backward pass needs only that buffer and the bottlenecks."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from densenet_jax.ops.tiling import CHANNEL_AXIS, Tiling
-from densenet_jax.ops.unit import Maps, Pixels, Plan, Unit, apply_unit, unit_gradients, with_moments
+from densenet_jax.ops.unit import Maps, Pixels, Plan, Unit, measure, unit_gradients, write_unit
 
 # A group of layers takes about half a second to compile. These two set how much padded work is
 # worth saving that: see `group_size`.
@@ -30,8 +29,8 @@ class Layers(NamedTuple):
     conv: Unit
 
 
-Output = tuple[Maps, list[Array | None]]
-Saved = tuple[Maps, list[Maps | None], list[Layers], Pixels | None]
+# The buffer, its moments, and for each group the moments of its bottlenecks, if it has any.
+Output = tuple[Array, Any, list[Any]]
 
 
 def group_size(tiling: Tiling, layers: int, added_weights: int, training: bool) -> int:
@@ -48,17 +47,16 @@ def group_size(tiling: Tiling, layers: int, added_weights: int, training: bool) 
 
 
 def dense_block(plan: Plan, tiles: Array, groups: list[Layers], pixels: Pixels | None) -> Output:
-    """`tiles` followed by every layer's maps, and the moments of each group's bottlenecks.
+    """`tiles` followed by every layer's maps, their moments, and those of the bottlenecks.
 
     The latter are [layers, 2, channels], for running statistics: no gradient flows through them.
     """
     added = sum(len(group.conv.kernel) * group.conv.outputs for group in groups)
-    buffer = _along_channels(
-        lambda axis, x: widen(x, x.shape[axis] + added, axis), with_moments(plan, tiles, pixels)
-    )
+    width = tiles.shape[CHANNEL_AXIS] + added
+    buffer = widen(tiles, width, CHANNEL_AXIS)
     if pixels is None:
-        return _forward(plan, buffer, groups, None)[0]
-    return _fill(plan, buffer, groups, pixels)
+        return _forward(plan, buffer, None, groups, None)[0]
+    return _fill(plan, buffer, widen(measure(plan, tiles, pixels), width, 1), groups, pixels)
 
 
 def widen(x: Array, width: int, axis: int) -> Array:
@@ -68,60 +66,89 @@ def widen(x: Array, width: int, axis: int) -> Array:
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _fill(plan: Plan, buffer: Maps, groups: list[Layers], pixels: Pixels) -> Output:
-    return _forward(plan, buffer, groups, pixels)[0]
+def _fill(
+    plan: Plan, buffer: Array, moments: Array, groups: list[Layers], pixels: Pixels
+) -> Output:
+    return _forward(plan, buffer, moments, groups, pixels)[0]
 
 
 def _forward(
-    plan: Plan, buffer: Maps, groups: list[Layers], pixels: Pixels | None
-) -> tuple[Output, Saved]:
-    def make(unit: Unit, source: Maps) -> Maps:
-        return with_moments(plan, apply_unit(plan, unit, source, pixels), pixels)
+    plan: Plan, buffer: Array, moments: Any, groups: list[Layers], pixels: Pixels | None
+) -> tuple[Output, Any]:
+    def one_layer(carry: Any, layer_and_place: tuple[Layers, Any]) -> tuple[Any, Any]:
+        (buffer, moments, inner), ((start, bottleneck, conv), place) = carry, layer_and_place
+        source = Maps(buffer, moments)
+        if bottleneck:
+            source = write_unit(
+                plan, bottleneck, source, pixels, inner, 0 if place is None else place
+            )
+            inner = None if inner is None else source.values
+        new = write_unit(plan, conv, source, pixels)
+        if pixels:
+            moments = lax.dynamic_update_slice_in_dim(moments, new.moments, start, 1)
+        buffer = plan.storage.write(buffer, None, start, new.values)
+        return (buffer, moments, inner), bottleneck and source.moments
 
-    def one_layer(buffer: Maps, layer: Layers) -> tuple[Maps, Maps | None]:
-        inner = layer.bottleneck and make(layer.bottleneck, buffer)
-        return _write(plan, buffer, layer.starts, make(layer.conv, inner or buffer)), inner
-
-    bottlenecks = []
+    inners, inner_moments = [], []
     for group in groups:
-        buffer, inner = plan.storage.scan(one_layer, buffer, group)
-        bottlenecks.append(inner)
-    output = buffer, [inner and inner.moments for inner in bottlenecks]
-    return output, (buffer, bottlenecks, groups, pixels)
+        # To train, the group's bottlenecks stay, side by side in a buffer of their own.
+        kept = len(group.conv.kernel) if pixels else 0
+        carry = buffer, moments, _bottleneck_buffer(buffer, group, kept)
+        layers = group, _places(group) if pixels else None
+        (buffer, moments, inner), stacked = plan.storage.scan(one_layer, carry, layers)
+        inners.append(inner)
+        inner_moments.append(stacked)
+    output = buffer, moments, inner_moments
+    return output, (output, inners, groups, pixels)
 
 
-def _backward(plan: Plan, saved: Saved, d_output: Output) -> tuple[Maps, list[Layers], None]:
-    buffer, bottlenecks, groups, pixels = saved
-    assert pixels is not None
-    gradients = partial(unit_gradients, plan, pixels)
+def _backward(plan: Plan, saved: Any, d_output: Output) -> tuple[Any, ...]:
+    (buffer, moments, inner_moments), inners, groups, pixels = saved
 
-    def one_layer(
-        d_buffer: Maps, layer_and_inner: tuple[Layers, Any], buffer: Maps
-    ) -> tuple[Maps, Layers]:
-        layer, inner = layer_and_inner
+    def one_layer(carry: Any, stacked: Any, buffer: Array, inner: Array) -> tuple[Any, Layers]:
+        (d_buffer, d_moments, d_inner), (layer, place, own_moments) = carry, stacked
         (start, bottleneck, conv), d_buffer = _in_turn(plan.tiling, layer, d_buffer)
-        new, d_new = (_read(plan, maps, start, conv.outputs) for maps in (buffer, d_buffer))
-        if bottleneck is None:
-            d_buffer, d_conv = gradients(conv, buffer, new, d_new, d_buffer)
-            return d_buffer, Layers(None, None, d_conv)
-        d_inner, d_conv = gradients(conv, inner, new, d_new, jax.tree.map(jnp.zeros_like, inner))
-        d_buffer, d_bottleneck = gradients(bottleneck, buffer, inner, d_inner, d_buffer)
-        return d_buffer, Layers(None, d_bottleneck, d_conv)
-
-    d_buffer, _ = d_output
-    d_groups = []
-    for group, inner in zip(groups[::-1], bottlenecks[::-1], strict=True):
-        d_buffer, d_group = plan.storage.scan(
-            one_layer, d_buffer, (group, inner), buffer, reverse=True
+        own = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=conv.outputs, axis=1)
+        source, made = Maps(buffer, moments), Maps(buffer, own(moments), start)
+        # A copy, since the gradient of the earlier channels is about to be added in place.
+        d_made = Maps(plan.storage.read(d_buffer, None, start, conv.outputs), own(d_moments))
+        first, d_conv = bottleneck or conv, None
+        if bottleneck:
+            between = Maps(inner, own_moments, place)
+            d_made, d_conv = unit_gradients(
+                plan, conv, between, pixels, made, d_made, d_inner, add=False
+            )
+            made, d_inner = between, d_made.values
+        d_source, d_first = unit_gradients(
+            plan, first, source, pixels, made, d_made, d_buffer, add=True
         )
+        d_layer = Layers(None, d_first, d_conv) if d_conv else Layers(None, None, d_first)
+        return (d_source.values, d_moments + d_source.moments, d_inner), d_layer
+
+    carry, d_groups = (*d_output[:2], _bottleneck_buffer(buffer, groups[0], 1)), []
+    for group, inner, stacked in list(zip(groups, inners, inner_moments, strict=True))[::-1]:
+        layers = group, _places(group), stacked
+        carry, d_group = plan.storage.scan(one_layer, carry, layers, buffer, inner, reverse=True)
         d_groups.append(d_group)
-    return d_buffer, d_groups[::-1], None
+    return *carry[:2], d_groups[::-1], None
 
 
 _fill.defvjp(_forward, _backward)
 
 
-def _in_turn(tiling: Tiling, layer: Layers, d_buffer: Maps) -> tuple[Layers, Maps]:
+def _bottleneck_buffer(buffer: Array, group: Layers, layers: int) -> Array | None:
+    if not (group.bottleneck and layers):
+        return None
+    channels = layers * group.bottleneck.outputs
+    return jnp.zeros((*buffer.shape[:2], channels, *buffer.shape[3:]), buffer.dtype)
+
+
+def _places(group: Layers) -> Array | None:
+    """Where each layer's bottleneck starts in the group's buffer of them."""
+    return group.bottleneck and jnp.arange(len(group.conv.kernel)) * group.bottleneck.outputs
+
+
+def _in_turn(tiling: Tiling, layer: Layers, d_buffer: Array) -> tuple[Layers, Array]:
     """The arguments, tied together so that a layer's backward pass waits for the one before.
 
     Where no loop stands in its way, XLA would otherwise keep every activation and its gradient.
@@ -130,28 +157,10 @@ def _in_turn(tiling: Tiling, layer: Layers, d_buffer: Maps) -> tuple[Layers, Map
         return layer, d_buffer
     # A barrier fixes the layout to the order of the axes, which must be the convolutions' own. The
     # channels of later layers are done with, and leaving them out saves XLA a copy of the rest.
-    units, values = (layer.bottleneck, layer.conv), tiling.untile(d_buffer.values)
-    needed = values[..., : (layer.bottleneck or layer.conv).affine.shape[1] + layer.conv.outputs]
+    units, values = (layer.bottleneck, layer.conv), tiling.untile(d_buffer)
+    needed = values[..., : (layer.bottleneck or layer.conv).inputs + layer.conv.outputs]
     affines = [unit and unit.affine for unit in units]
     (first, second), needed = lax.optimization_barrier((affines, needed))
     bottleneck = layer.bottleneck and layer.bottleneck._replace(affine=first)
     layer = Layers(layer.starts, bottleneck, layer.conv._replace(affine=second))
-    return layer, Maps(tiling.tile(widen(needed, values.shape[-1], -1)), d_buffer.moments)
-
-
-def _read(plan: Plan, buffer: Maps, start: Any, channels: int) -> Maps:
-    return _along_channels(lambda axis, x: plan.storage.read(x, start, channels, axis), buffer)
-
-
-def _write(plan: Plan, buffer: Maps, start: Any, new: Maps) -> Maps:
-    return _along_channels(
-        lambda axis, x, part: plan.storage.write(x, part, start, axis), buffer, new
-    )
-
-
-def _along_channels(function: Callable[..., Array], *maps: Maps) -> Maps:
-    """Apply `function(channel_axis, *arrays)` to the values of `maps`, and to their moments."""
-    values, moments = zip(*maps, strict=True)
-    return Maps(
-        function(CHANNEL_AXIS, *values), None if moments[0] is None else function(1, *moments)
-    )
+    return layer, tiling.tile(widen(needed, values.shape[-1], -1))

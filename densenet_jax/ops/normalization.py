@@ -6,13 +6,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 
-def batch_moments(
-    x: Array, mask: Array, channel_axis: int, axis_name: str | None, one_pass: bool = False
-) -> Array:
+def batch_moments(x: Array, mask: Array, channel_axis: int, axis_name: str | None) -> Array:
     """Each channel's mean and biased variance, as [2, channels].
 
-    `mask` broadcasts against one channel of `x`, and is 0 wherever `x` is padding. `one_pass` takes
-    half as many kernels on an accelerator.
+    `mask` broadcasts against one channel of `x`, and is 0 wherever `x` is padding.
+    """
+    return merge_tallies(tally(x, mask, channel_axis)[None], axis_name)
+
+
+def tally(x: Array, mask: Array, channel_axis: int, one_pass: bool = False) -> Array:
+    """Each channel's count, mean, and sum of squares around it, as [3, channels].
+
+    `one_pass` takes half as many kernels on an accelerator.
     """
     channel_axis %= x.ndim
     others = tuple(axis for axis in range(x.ndim) if axis != channel_axis)
@@ -32,11 +37,19 @@ def batch_moments(
         mean = (x * mask).sum(others) / jnp.maximum(count, 1)
         centred = x - jnp.expand_dims(lax.stop_gradient(mean), others)
         spread = (centred * centred * mask).sum(others)
-    if axis_name is None:
-        return jnp.stack([mean, spread / count])
-    # One exchange, merged by Chan's formula: the devices wait for each other once, not twice.
-    local = jnp.stack([jnp.broadcast_to(count, mean.shape), mean, spread])
-    counts, means, spreads = lax.all_gather(local, axis_name, axis=1)
+    return jnp.stack([jnp.broadcast_to(count, mean.shape), mean, spread])
+
+
+def merge_tallies(tallies: Array, axis_name: str | None) -> Array:
+    """The moments of all the parts that have `tallies` [parts, 3, channels], by Chan's formula.
+
+    The devices wait for each other once, where a mean and then a variance would take two turns.
+    """
+    if axis_name is not None:
+        tallies = lax.all_gather(tallies, axis_name, tiled=True)
+    counts, means, spreads = jnp.unstack(tallies, axis=1)
+    if len(tallies) == 1:
+        return jnp.concatenate([means, spreads / counts])
     count = counts.sum(0)
     mean = (counts * means).sum(0) / count
     return jnp.stack([mean, (spreads + counts * jnp.square(means - mean)).sum(0) / count])

@@ -31,17 +31,20 @@ class Storage:
         alone = len(jax.tree.leaves(xs)[0]) == 1
         return self._floats(lax.scan(in_bits, carry, xs, reverse=reverse, unroll=alone))
 
-    def read(self, x: Array, start: Any, size: int, axis: int) -> Array:
-        part = lax.dynamic_slice_in_dim(
-            self._bits(x), start, size, axis, allow_negative_indices=False
-        )
+    def read(self, tiles: Array, index: Any, start: Any, width: int) -> Array:
+        """`width` channels from `start` on, of the tile at `index` or, with None, of all."""
+        size = (len(tiles) if index is None else 1, tiles.shape[1], width, *tiles.shape[3:])
+        corner = _corner(tiles, index, start)
+        part = lax.dynamic_slice(self._bits(tiles), corner, size, allow_negative_indices=False)
         return jnp.asarray(self._floats(part))
 
-    def write(self, x: Array, part: Array, start: Any, axis: int) -> Array:
-        x, part = self._bits((x, part))
-        written = lax.dynamic_update_slice_in_dim(
-            x, part, start, axis, allow_negative_indices=False
+    def write(self, tiles: Array, index: Any, start: Any, part: Array) -> Array:
+        """`tiles` with `part` from the tile `index` and the channel `start` on."""
+        operands, corner = (
+            self._bits((tiles, part.astype(tiles.dtype))),
+            _corner(tiles, index, start),
         )
+        written = lax.dynamic_update_slice(*operands, corner, allow_negative_indices=False)
         return jnp.asarray(self._floats(written))
 
     def _bits(self, tree: Any) -> Any:
@@ -49,6 +52,10 @@ class Storage:
 
     def _floats(self, tree: Any) -> Any:
         return _recast(tree, jnp.uint16, jnp.bfloat16) if self.as_bits else tree
+
+
+def _corner(tiles: Array, index: Any, start: Any) -> list[Any]:
+    return [0 if index is None else index, 0, start, *[0] * (tiles.ndim - 3)]
 
 
 def _recast(tree: Any, old: Any, new: Any) -> Any:
