@@ -24,7 +24,7 @@ class Layers(NamedTuple):
     All read as many channels as the last of them. The others have zero weights for the excess.
     """
 
-    starts: Array | None  # Where in the buffer each one writes. A gradient has none.
+    starts: Any  # [layers]: the channel of the buffer where each one writes. A gradient has none.
     bottleneck: Unit | None
     conv: Unit
 

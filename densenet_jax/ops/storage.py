@@ -40,11 +40,9 @@ class Storage:
 
     def write(self, tiles: Array, index: Any, start: Any, part: Array) -> Array:
         """`tiles` with `part` from the tile `index` and the channel `start` on."""
-        operands, corner = (
-            self._bits((tiles, part.astype(tiles.dtype))),
-            _corner(tiles, index, start),
-        )
-        written = lax.dynamic_update_slice(*operands, corner, allow_negative_indices=False)
+        whole, part = self._bits((tiles, part.astype(tiles.dtype)))
+        corner = _corner(tiles, index, start)
+        written = lax.dynamic_update_slice(whole, part, corner, allow_negative_indices=False)
         return jnp.asarray(self._floats(written))
 
     def _bits(self, tree: Any) -> Any:
