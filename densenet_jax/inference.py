@@ -26,7 +26,7 @@ Progress = Callable[[int, int], None]  # Takes the examples done, and their tota
 CPU_BATCH_PIXELS = 1 << 14  # For each device. A larger batch would only leave the cache.
 ACCELERATOR_BATCH_PIXELS = 1 << 21
 MAX_BATCH = 512
-CPU_BATCHES_A_DISPATCH = 8  # Enough to hide the page faults in a dispatch's fresh memory.
+BATCHES_A_DISPATCH = 8  # Enough to hide a CPU's page faults in a dispatch's fresh memory.
 
 
 def outputs(network: Network[Any], variables: Variables, x: Array) -> Array:
@@ -63,7 +63,7 @@ class Runner:
         mesh = local_mesh(len(rows), self._devices)
         batch = _batch_size(mesh, len(rows), math.prod(inputs.shape[1:-1]))
         constants = self._on_devices(mesh, (batch // mesh.size, *inputs.shape[1:]))
-        capacity = min(capacity_for(mesh, inputs, batch), CPU_BATCHES_A_DISPATCH)
+        capacity = min(capacity_for(mesh, inputs, batch), BATCHES_A_DISPATCH)
         feed = Feed(inputs, mesh, capacity)
 
         def load(start: int) -> tuple[Array, int]:

@@ -105,6 +105,7 @@ def _forward(
 def _backward(plan: Plan, saved: Any, d_output: Output) -> tuple[Any, ...]:
     (buffer, moments, inner_moments), inners, groups, pixels = saved
 
+    # Last layer first: by its turn, all readers of its maps have added to their gradient.
     def one_layer(carry: Any, stacked: Any, buffer: Array, inner: Array) -> tuple[Any, Layers]:
         (d_buffer, d_moments, d_inner), (layer, place, own_moments) = carry, stacked
         (start, bottleneck, conv), d_buffer = _in_turn(plan.tiling, layer, d_buffer)

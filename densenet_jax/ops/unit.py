@@ -131,7 +131,8 @@ def unit_gradients(
 ) -> tuple[Maps, Unit]:
     """Pull back `d_made`, the gradient of the unit's output and, given `made`, of its moments.
 
-    The source's gradient is written to the first channels of `d_tiles`, or with `add` added there.
+    `made` is that output itself. The source's gradient is written to the first channels of
+    `d_tiles`, or with `add` added there. Returns it, with that of its moments, and the weights'.
     """
     affine, unfold = jax.vjp(partial(folded, plan), unit.affine, source.moments)
     storage, kernel = plan.storage, jnp.moveaxis(unit.kernel, -1, 1)
