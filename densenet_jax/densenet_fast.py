@@ -48,7 +48,7 @@ class _Stage:
         # Pooling commutes with a 1x1 convolution and quarters its work, unless dropout is between.
         self.transition_plan = replace(self.plan, pool_first=not (batch and design.dropout))
         self.groups, self.transition, self.final_affine = arranged(
-            network, f"stage{block}", lambda: self._declare(block, shape[-1])
+            network, f"stage{block}_{tiling.phases}_phases", lambda: self._declare(block, shape[-1])
         )
 
     def _declare(self, block: int, inputs: int) -> tuple[list[Layers], Unit | None, Array | None]:

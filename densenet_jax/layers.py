@@ -36,8 +36,10 @@ def arranged(module: nn.Module, name: str, arrange: Callable[[], Tree]) -> Tree:
     """Weights in the form that `arrange` gives them, which for one picture can outweigh the rest.
 
     To arrange them only once, evaluate with `mutable=ARRANGED`, and add the collection that comes
-    back to the variables of later evaluations on inputs of that shape.
+    back to the variables of later evaluations. `name` must tell apart layouts that differ.
     """
+    if module.is_mutable_collection("batch_stats"):  # Training must reach the weights themselves.
+        return arrange()
     if module.has_variable(ARRANGED, name):
         kept: Tree = module.get_variable(ARRANGED, name)
         return kept

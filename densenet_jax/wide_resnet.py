@@ -24,7 +24,8 @@ class TiledConv(Conv):
         def arrange() -> Array:
             return arrange_kernels(tiling, self.kernel(x.ndim - 2, x.shape[-1])[None])[0]
 
-        return convolve_activation(tiling, x, arranged(self, "tiled_kernel", arrange))
+        kernel = arranged(self, f"kernel_{tiling.phases}_phases", arrange)
+        return convolve_activation(tiling, x, kernel)
 
 
 class WideResNet(Network[WideResNetArchitecture]):

@@ -129,6 +129,25 @@ def test_weights_arranged_once_give_the_same_outputs(design):
     assert ARRANGED not in jax.eval_shape(network.init, jax.random.key(0), x)
 
 
+@pytest.mark.parametrize(
+    "design", [architecture(blocks=(1,), growth_rate=2), architecture("wrn-10-1")], ids=str
+)
+@pytest.mark.parametrize(("height", "train"), [(16, False), (6, True)])
+def test_arranged_weights_are_ignored_for_another_layout_and_in_training(design, height, train):
+    network = build_network(design, OUTPUTS).clone(platform="cpu")
+    variables, x = disturbed_variables(design, (6, 4, 1)), np.zeros((2, 6, 4, 1), np.float32)
+    kept = jax.eval_shape(lambda: network.apply(variables, x, mutable=ARRANGED)[1])
+
+    def program(variables):
+        x = np.zeros((2, height, 4, 1), np.float32)
+        return network.apply(variables, x, train, mutable="batch_stats" if train else False)
+
+    traced = jax.make_jaxpr(lambda kept: program(variables | kept))(kept).jaxpr
+    read = {id(each) for equation in traced.eqns for each in equation.invars}
+    assert traced.invars
+    assert not read & set(map(id, traced.invars))
+
+
 def test_bfloat16_keeps_float32_weights_statistics_and_outputs():
     design, shape = architecture("densenet-bc", blocks=(2, 1), growth_rate=4), (8, 8, 3)
     variables = disturbed_variables(design, shape)
