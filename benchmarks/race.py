@@ -5,6 +5,7 @@ Each contender is a process of its own. They take turns, and only one works at a
 
 import argparse
 import multiprocessing
+import os
 import statistics
 import tempfile
 import time
@@ -102,14 +103,21 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"there is no case {min(unknown)}")
+    # Both sides get the same one device. JAX would take every GPU, or fall back to the CPU.
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     gpu, peak = torch.cuda.is_available(), matrix_peak()
+    os.environ["JAX_PLATFORMS"] = "cuda,cpu" if gpu else "cpu"
     hardware = torch.cuda.get_device_name() if gpu else f"{torch.get_num_threads()} CPU threads"
     print(f"{hardware}, PyTorch {torch.__version__}, matrix peak {peak / 1e9:,.0f} GFLOP/s\n")
     print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
-    for label in arguments.cases or (ACCELERATOR_CASES if gpu else CASES):
-        against = arguments.against or CASES[label].against
-        for row in race(label, ["fast", *against], arguments.rounds, peak):
-            print(f"| {' | '.join(row)} |", flush=True)
+    try:
+        for label in arguments.cases or (ACCELERATOR_CASES if gpu else CASES):
+            against = arguments.against or CASES[label].against
+            for row in race(label, ["fast", *against], arguments.rounds, peak):
+                print(f"| {' | '.join(row)} |", flush=True)
+    finally:  # After one contender has failed, the others would wait for their turn for ever.
+        for process in multiprocessing.active_children():
+            process.kill()
 
 
 def _enter(module: str, *arguments: Any) -> None:
