@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._inductor import config as inductor_config
 from torch.nn import functional
 
 from benchmarks import torch_models
@@ -29,9 +30,11 @@ def race(referee: Connection, case: Case, setup: str) -> None:
     optimizer = torch.optim.SGD(
         network.parameters(), 0.1, momentum=0.9, nesterov=True, weight_decay=1e-4, fused=True
     )
-    if setup == "compiled":  # Freezing folds the norm layers and packs the kernels.
-        options = {"triton.cudagraphs": gpu, "freezing": case.work == "predict"}
-        network = torch.compile(network, options=dict(options))
+    if setup == "compiled":
+        # Freezing folds the norm layers and packs the kernels. As one of the `options` it would
+        # come too late: Dynamo reads it first, and passes the weights as ordinary inputs.
+        inductor_config.freezing = case.work == "predict"
+        network = torch.compile(network, options={"triton.cudagraphs": gpu})
     examples = case.examples if case.work == "predict" else 64 * case.batch
     x, y = (torch.from_numpy(array).to(device) for array in case.data(examples))
 
