@@ -5,6 +5,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
+from joblib import cpu_count
 from torch import Tensor
 from torch._inductor import config as inductor_config
 from torch.nn import functional
@@ -23,6 +24,7 @@ def race(referee: Connection, case: Case, setup: str) -> None:
     if gpu:  # JAX rounds float32 products to TF32 by default, so PyTorch may too.
         torch.set_float32_matmul_precision("high")
         torch.backends.cudnn.benchmark = True
+    torch.set_num_threads(cpu_count())  # As many as we have devices.
     channels_last = setup != "eager" and len(case.shape) == 3
     layout = torch.channels_last if channels_last else torch.contiguous_format
     network: Any = torch_models.build(case.architecture, case.shape, CLASSES)

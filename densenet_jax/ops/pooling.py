@@ -48,7 +48,7 @@ def _pad(x: Array, axis: int, before: int, after: int) -> Array:
 
 
 def _first_largest(first: Array, second: Array) -> Array:
-    return jnp.where(second > first, second, first)
+    return jnp.where((second > first) | jnp.isnan(second), second, first)
 
 
 def global_pool(x: Array, kind: str) -> Array:
