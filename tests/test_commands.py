@@ -299,7 +299,7 @@ def test_export_writes_the_format_or_says_why_not(folder, capsys):
             np.testing.assert_allclose(exported[name], original[name], rtol=1e-5, atol=1e-7)
 
     for flags, message in {
-        "torch --output m.safetensors": "cannot hold this model: it has stem",
+        "torch --output m.safetensors": "cannot hold this model: it needs stem",
         "lasagne --output ours.npz": "also an input",
         "lasagne --output nowhere/m.npz": "cannot write",
     }.items():

@@ -20,7 +20,9 @@ LASAGNE = Path(__file__).parents[1] / "lasagne/fast_L10_k4"
 
 
 def assert_retrieval(rows, true, predicted):
-    expected = metrics.precision_recall_fscore_support(true, predicted, zero_division=np.nan)
+    expected = metrics.precision_recall_fscore_support(
+        true, predicted, average=None, zero_division=np.nan
+    )
     for column, values in zip(("precision", "recall", "f1", "examples"), expected, strict=True):
         assert_allclose(numbers(rows, column), values, rtol=1e-7)
 
