@@ -132,5 +132,5 @@ class _Stage:
         return Unit(jnp.stack(affines), stacked, jnp.array([layer_seed(name) for name in widths]))
 
     def _affine(self, norm: NormRelu) -> Array:
-        affine = jnp.stack([norm.scale, norm.shift])
+        affine = norm.affine()
         return affine if self.batch else fold(affine, norm.running_moments(), self.plan.epsilon)

@@ -9,6 +9,7 @@ from typing import TypeVar
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from densenet_jax.initialization import Scheme, Shape, draw
@@ -111,19 +112,26 @@ class NormRelu(Layer):
         normalized = (x - mean) * lax.rsqrt(var + self.conventions.epsilon)
         return nn.relu(normalized * self.scale + self.shift).astype(x.dtype)
 
+    def affine(self) -> Array:
+        return _pair(self.scale, self.shift)
+
     def running_moments(self) -> Array:
-        return jnp.stack([self.mean.value, self.var.value])
+        return _pair(self.mean.value, self.var.value)
 
     def track(self, moments: Array, count: Array) -> None:
         """Move the running statistics toward a batch's [2, channels], each from `count` values."""
         if self.is_initializing():
             return
-        mean, var = lax.stop_gradient(moments)
+        moments, keep = lax.stop_gradient(moments), self.conventions.momentum
         if self.conventions.unbiased_variance:
-            var = var * (count / jnp.maximum(count - 1, 1))
-        keep = self.conventions.momentum
-        self.mean.value = keep * self.mean.value + (1 - keep) * mean
-        self.var.value = keep * self.var.value + (1 - keep) * var
+            moments *= jnp.where(np.array([[False], [True]]), count / jnp.maximum(count - 1, 1), 1)
+        moved = keep * self.running_moments() + (1 - keep) * moments
+        self.mean.value, self.var.value = jnp.split(moved.ravel(), 2)
+
+
+def _pair(first: Array, second: Array) -> Array:
+    # Neighbours in a flat vector stay one slice this way, where `stack` would compile a kernel.
+    return jnp.concatenate([first, second]).reshape(2, -1)
 
 
 def dropout(x: Array, rate: float, name: str, batch: Batch | None) -> Array:

@@ -11,11 +11,13 @@ from jax import Array, lax
 from densenet_jax.ops.tiling import CHANNEL_AXIS, Tiling
 from densenet_jax.ops.unit import Maps, Pixels, Plan, Unit, measure, unit_gradients, write_unit
 
-# A group of layers takes about half a second to compile. These two set how much padded work is
+# A group of layers takes about a second to compile for training. These set how much padded work is
 # worth saving that: see `group_size`.
 MULTIPLICATIONS_WORTH_A_GROUP = 85_000_000
 MOST_GROUPS = 12
-EVALUATED_EXAMPLES = 64  # What an evaluation counts as: it compiles faster than a training step.
+# Evaluation compiles several times faster, and is run in far smaller batches.
+EVALUATION_WEIGHT = 32
+MOST_EVALUATION_GROUPS = 16
 
 
 class Layers(NamedTuple):
@@ -40,10 +42,10 @@ def group_size(tiling: Tiling, layers: int, added_weights: int, training: bool) 
     """
     if not tiling.for_cpu:
         return 1  # A loop would cost kernel launches, which is what limits an accelerator.
-    examples = tiling.examples if training else EVALUATED_EXAMPLES
-    added_work = added_weights * examples * math.prod(tiling.spatial)
+    weight, most = (1, MOST_GROUPS) if training else (EVALUATION_WEIGHT, MOST_EVALUATION_GROUPS)
+    added_work = weight * added_weights * tiling.examples * math.prod(tiling.spatial)
     size = max(1, round(math.sqrt(MULTIPLICATIONS_WORTH_A_GROUP / added_work)))
-    return math.ceil(layers / min(MOST_GROUPS, math.ceil(layers / size)))
+    return math.ceil(layers / min(most, math.ceil(layers / size)))
 
 
 def dense_block(plan: Plan, tiles: Array, groups: list[Layers], pixels: Pixels | None) -> Output:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from densenet_jax.ops.dropout import drop
@@ -115,7 +116,7 @@ def write_unit(
         counted = None if mask is None else _tally(plan, y, mask)
         return storage.write(target, index, start, y), counted
 
-    target, tallies = storage.scan(one_tile, target, jnp.arange(len(target)), source.values)
+    target, tallies = storage.scan(one_tile, target, np.arange(len(target)), source.values)
     return Maps(target, None if tallies is None else merge_tallies(tallies, plan.axis_name), start)
 
 
@@ -156,7 +157,7 @@ def unit_gradients(
 
     totals = d_tiles, jnp.zeros_like(affine), jnp.zeros(kernel.size)  # Flat sums vectorise.
     maps = source.values, d_made.values, made and made.values
-    d_tiles, d_affine, d_kernel = storage.scan(one_tile, totals, jnp.arange(len(d_tiles)), *maps)[0]
+    d_tiles, d_affine, d_kernel = storage.scan(one_tile, totals, np.arange(len(d_tiles)), *maps)[0]
     (d_affine, d_moments), d_kernel = unfold(d_affine), d_kernel.reshape(kernel.shape)
     return Maps(d_tiles, d_moments), Unit(d_affine, jnp.moveaxis(d_kernel, 1, -1), None)
 
@@ -207,7 +208,7 @@ def _through_moments(
 def _stored(plan: Plan, rows: Array) -> Array:
     # XLA would move cheap steps, such as picking this layer from its stack, into the loop over the
     # pixels, which then is not vectorised. It stores the result of a product.
-    return jnp.eye(len(rows)) @ rows if plan.tiling.for_cpu else rows
+    return np.eye(len(rows), dtype=np.float32) @ rows if plan.tiling.for_cpu else rows
 
 
 def _per_channel(row: Array, tiles: Array) -> Array:
