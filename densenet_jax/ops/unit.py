@@ -208,7 +208,7 @@ def _through_moments(
 def _stored(plan: Plan, rows: Array) -> Array:
     # XLA would move cheap steps, such as picking this layer from its stack, into the loop over the
     # pixels, which then is not vectorised. It stores the result of a product.
-    return np.eye(len(rows), dtype=np.float32) @ rows if plan.tiling.for_cpu else rows
+    return jnp.matmul(np.eye(len(rows), dtype=np.float32), rows) if plan.tiling.for_cpu else rows
 
 
 def _per_channel(row: Array, tiles: Array) -> Array:
