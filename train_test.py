@@ -4,10 +4,15 @@
 import sys
 
 if __name__ == "__main__":
-    if sys.version_info < (3, 11):  # noqa: UP036 (No installer has checked it.)
+    # This script also runs where no installer has checked Python and the libraries.
+    if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit(f"error: {sys.executable} is too old: use Python 3.11 or later")
-
-    from densenet_jax.cli.main import main
+    try:
+        from densenet_jax.cli.main import main
+    except ModuleNotFoundError as error:
+        remedy = "activate the environment that densenet-jax is installed in"
+        sys.stderr.write(f"error: {sys.executable} lacks {error.name}: {remedy}\n")
+        sys.exit(2)
 
     sys.argv.insert(1, "train")
     sys.exit(main())

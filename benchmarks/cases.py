@@ -42,14 +42,14 @@ class Case:
         # Imported here, since JAX must stay out of the peer's process.
         from densenet_jax.data.preprocessing import InputFormat, Normalization
         from densenet_jax.model import Model
-        from densenet_jax.networks import initial_variables
+        from densenet_jax.nn.variables import initial_variables
         from densenet_jax.tasks import Classification
-        from densenet_jax.weights.weights import Weights, numbered
+        from densenet_jax.weights.weights import Weights, number_outputs
 
         weights = Weights(
             self.architecture,
             initial_variables(self.architecture, self.shape, CLASSES, "fan-in", seed=0),
-            Classification(numbered(CLASSES)),
+            Classification(number_outputs(CLASSES)),
             InputFormat(self.shape),
             Normalization((128.0,), (64.0,)),
         )

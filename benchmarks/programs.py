@@ -16,13 +16,14 @@ from jax.sharding import Mesh, NamedSharding
 
 from benchmarks.cases import CIFAR, CLASSES
 from densenet_jax.architectures import Architecture, architecture
-from densenet_jax.computing import Formulation
 from densenet_jax.data.dataset import Augmentation
-from densenet_jax.devices import AXIS, BY_EXAMPLE, EVERYWHERE, local_mesh
-from densenet_jax.memory import training_memory
-from densenet_jax.networks import build_network, variable_shapes
-from densenet_jax.outline import outline
-from densenet_jax.tasks import Classification
+from densenet_jax.networks import build_network
+from densenet_jax.nn.computing import Formulation
+from densenet_jax.nn.losses import LOSSES
+from densenet_jax.nn.outline import outline
+from densenet_jax.nn.variables import variable_shapes
+from densenet_jax.runtime.devices import AXIS, BY_EXAMPLE, EVERYWHERE, local_mesh
+from densenet_jax.runtime.memory import training_memory
 from densenet_jax.training.recipes import LASAGNE
 from densenet_jax.training.state import Packing
 from densenet_jax.training.step import Batch, Constants, Learner, steps_program
@@ -63,7 +64,9 @@ def traced_steps(
     packing = Packing.of(variables, freeze_body=False)
     network = build_network(design, CLASSES, formulation).clone(platform=platform)
     augmentation = Augmentation(flip=True, shift=4)
-    learner = Learner(network, Classification.loss, LASAGNE.optimizer, augmentation, packing, BATCH)
+    learner = Learner(
+        network, LOSSES["classification"], LASAGNE.optimizer, augmentation, packing, BATCH
+    )
 
     def shaped(shape: tuple[int, ...], dtype: Any = np.float32, spec: Any = EVERYWHERE) -> Any:
         return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, spec))
@@ -80,7 +83,7 @@ def traced_steps(
     )
     constants, stride = Constants(shaped((2, 3)), shaped(())), 1 if platform == "cpu" else STEPS
     count = shaped((), np.int32)
-    program = steps_program(mesh, learner.network.ragged)
+    program = steps_program(mesh, learner.network.has_ragged_products)
     return program.trace(learner, mesh, stride, state, constants, batches, count)
 
 

@@ -54,7 +54,7 @@ def start(name: str, case: Case, folder: Path) -> Contender:
 
 
 def race(label: str, names: list[str], rounds: int, peak: float) -> list[list[str]]:
-    from densenet_jax.outline import outline
+    from densenet_jax.nn.outline import outline
 
     case = CASES[label]
     flops = sum(stage.flops for stage in outline(case.architecture, case.shape, CLASSES))

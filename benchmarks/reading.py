@@ -30,12 +30,12 @@ from torch.utils.data import DataLoader, TensorDataset
 import densenet_jax as dn
 from benchmarks.cases import CASES, CIFAR, CLASSES
 from densenet_jax.data.dataset import read
-from densenet_jax.data.picture_stream import SMALL_SIDE
+from densenet_jax.data.readers.picture_stream import SMALL_SIDE
 from densenet_jax.data.sources import as_dataset
-from densenet_jax.training.checkpoints import beginning
 from densenet_jax.training.options import Options
-from densenet_jax.training.outputs import Outputs
 from densenet_jax.training.plan import make_plan
+from densenet_jax.training.saving.checkpoints import beginning
+from densenet_jax.training.saving.outputs import Outputs
 from densenet_jax.training.trainer import learner_for
 
 Call = Callable[[], object]

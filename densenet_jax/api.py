@@ -5,24 +5,24 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any, TypeGuard
 
-from densenet_jax import devices as local
-from densenet_jax import hosts
 from densenet_jax.architectures import Architecture
-from densenet_jax.computing import Formulation, Precision
-from densenet_jax.data.arrays import check_scale
 from densenet_jax.data.columns import same_names
 from densenet_jax.data.dataset import Dataset
+from densenet_jax.data.readers.arrays import check_scale
+from densenet_jax.data.readers.twins import twin_of
 from densenet_jax.data.sources import as_dataset, load_dataset
-from densenet_jax.data.twins import twin_of
 from densenet_jax.errors import UserError, require_choice
-from densenet_jax.files import PathLike, expanded
+from densenet_jax.files.paths import PathLike, expand_home
 from densenet_jax.model import Model
+from densenet_jax.nn.computing import Formulation, Precision
+from densenet_jax.runtime import devices as local
+from densenet_jax.runtime import hosts
 from densenet_jax.training.defaults import ModelRequest
 from densenet_jax.training.loop import Run, train
 from densenet_jax.training.observer import Observer
 from densenet_jax.training.options import Options
-from densenet_jax.training.outputs import Outputs
 from densenet_jax.training.plan import make_plan
+from densenet_jax.training.saving.outputs import Outputs
 from densenet_jax.weights.loading import load_weights
 from densenet_jax.weights.weights import Weights
 
@@ -128,7 +128,7 @@ def _is_path(value: Any) -> TypeGuard[PathLike]:
 
 def _files_of(source: PathLike) -> list[PathLike]:
     """`source`, and the test file that is read with it."""
-    path = expanded(source)
+    path = expand_home(source)
     twin = twin_of(path) if os.path.isfile(path) else None  # noqa: PTH113
     return [source, twin] if twin else [source]
 

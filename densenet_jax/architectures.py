@@ -112,7 +112,7 @@ class DenseNetArchitecture(_Shared):
         entering_first_block: int = 2 ** (len(self.blocks) - 1)
         return 4 * entering_first_block - 3 if self.stem == "imagenet" else entering_first_block
 
-    def compressed(self, channels: int) -> int:
+    def transition_channels(self, channels: int) -> int:
         """How many of a block's `channels` the transition after it keeps."""
         return max(1, int(channels * self.compression))
 
@@ -180,10 +180,10 @@ def architecture(name: str = "densenet", **options: Any) -> Architecture:
     else:
         known = ", ".join([*DENSENETS, "wrn-DEPTH-WIDTH", *WIDE_RESNET_PRESETS])
         raise UserError(f"unknown model {name!r}: choose from {known}")
-    return modified(WideResNetArchitecture(**preset), **options)
+    return change_architecture(WideResNetArchitecture(**preset), **options)
 
 
-def modified(design: Architecture, **options: Any) -> Architecture:
+def change_architecture(design: Architecture, **options: Any) -> Architecture:
     """`design` with `options`, as `architecture` takes them, in place of its own values."""
     options = _plain_options(options)
     if isinstance(design, DenseNetArchitecture):

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from densenet_jax.architectures import DenseNetArchitecture
-from densenet_jax.layers import Conv, NormRelu, dropout
-from densenet_jax.network import Network
+from densenet_jax.nn.layers import Conv, NormRelu, dropout
+from densenet_jax.nn.network import Network
 from densenet_jax.ops.batch import BatchInfo
 from densenet_jax.ops.pooling import average_pool, max_pool
 from densenet_jax.ops.storage import stored
@@ -27,7 +27,7 @@ class DenseNet(Network[DenseNetArchitecture]):
                 new = self.unit(name, new, design.growth_rate, design.kernel_size, batch)
                 x = jnp.concatenate([x, new], axis=-1)
             if block < len(design.blocks):
-                kept = design.compressed(x.shape[-1])
+                kept = design.transition_channels(x.shape[-1])
                 x = average_pool(self.unit(f"transition{block}", x, kept, 1, batch))
         return NormRelu(self.conventions, x.shape[-1], name="final_norm")(x, batch)
 

@@ -13,21 +13,21 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from densenet_jax import densenet
-from densenet_jax.layers import Conv, NormRelu, arranged
+from densenet_jax.nn.layers import Conv, NormRelu, arranged
 from densenet_jax.ops.batch import BatchInfo
-from densenet_jax.ops.dense_block import Group, dense_block, group_size
+from densenet_jax.ops.dense.block import Group, dense_block, group_size
+from densenet_jax.ops.dense.tile_convolution import arrange_kernels
+from densenet_jax.ops.dense.tiling import Tiling
+from densenet_jax.ops.dense.unit import Pixels, Spec, Unit, activate, apply_unit, folded
 from densenet_jax.ops.dropout import layer_seed, pixel_seeds
 from densenet_jax.ops.normalization import fold
 from densenet_jax.ops.padding import widen
 from densenet_jax.ops.storage import Storage
-from densenet_jax.ops.tile_convolution import arrange_kernels
-from densenet_jax.ops.tiling import Tiling
-from densenet_jax.ops.unit import Pixels, Spec, Unit, activate, apply_unit, folded
 
 
 class DenseNet(densenet.DenseNet):
     @property
-    def ragged(self) -> bool:
+    def has_ragged_products(self) -> bool:
         return self.architecture.stem == "imagenet"
 
     @nn.nowrap
@@ -76,7 +76,7 @@ class _Stage:
         if block == len(design.blocks):
             self.readers.append(NormRelu(self.conventions, channels, name="final_norm"))
             return groups, None, self._affine(self.readers[-1])
-        width, kept = {f"transition{block}": channels}, design.compressed(channels)
+        width, kept = {f"transition{block}": channels}, design.transition_channels(channels)
         stacked = self._units(self.transition_spec, width, kept, 1, self.readers)
         return groups, jax.tree.map(lambda stack: stack[0], stacked), None
 

@@ -7,19 +7,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from densenet_jax import inference
 from densenet_jax.architectures import Architecture
-from densenet_jax.computing import Formulation, Precision
-from densenet_jax.data.arrays import check_scale
 from densenet_jax.data.dataset import Dataset, Inputs, Split
 from densenet_jax.data.preprocessing import InputFormat, Normalization
+from densenet_jax.data.readers.arrays import check_scale
 from densenet_jax.data.sources import as_dataset, load_dataset
 from densenet_jax.data.statistics import CIFAR10_NORMALIZATION, measure_normalization
 from densenet_jax.errors import UserError
-from densenet_jax.files import PathLike, write_npz
-from densenet_jax.inference import Progress, Runner
-from densenet_jax.network import Network, Variables
+from densenet_jax.files.npz import write_npz
+from densenet_jax.files.paths import PathLike
 from densenet_jax.networks import build_network
+from densenet_jax.nn.computing import Formulation, Precision
+from densenet_jax.nn.network import Network, Variables
+from densenet_jax.runtime import inference
+from densenet_jax.runtime.inference import Progress, Runner
+from densenet_jax.runtime.scoring import score
 from densenet_jax.tasks import Metrics, Task
 from densenet_jax.weights import native
 from densenet_jax.weights.exporting import export_weights
@@ -96,15 +98,15 @@ class Model:
         `data` is a Dataset, what `load_dataset` takes, arrays (x, y), or a source of such pairs.
         """
         dataset = self.load_dataset(data) if isinstance(data, str | os.PathLike) else data
-        model, split = self.matched(dataset)
-        return model.task.score(model.outputs(split.inputs, progress), split.targets)
+        model, split = self.match_data(dataset)
+        return score(model.task, model.outputs(split.inputs, progress), split.targets)
 
     def load_dataset(self, source: PathLike, **options: Any) -> Dataset:
         """`load_dataset`, reading pictures, columns and labels as they were for this model."""
         known = self.task if self.weights.names_known else None
         return load_dataset(source, format=self.weights.format, known_task=known, **options)
 
-    def matched(self, data: Any) -> tuple[Self, Split]:
+    def match_data(self, data: Any) -> tuple[Self, Split]:
         """This model with what its file lacked taken from `data`, and the examples to score."""
         weights = self.weights
         named = isinstance(data, Dataset) and len(data.task.names) == len(self.task.names)
@@ -117,7 +119,7 @@ class Model:
         if weights.normalization is None:  # A Lasagne file, which knows no size either.
             measured = measure_normalization(dataset.train.inputs) if dataset.test else None
             weights = replace(weights, normalization=measured)
-            weights = resized(weights, dataset.format)
+            weights = resize_input(weights, dataset.format)
         _require_same_reading(dataset, weights.format)
         model = self if weights is self.weights else replace(self, weights=weights)
         return model, split
@@ -130,7 +132,7 @@ class Model:
         export_weights(self.weights, format, path)
 
 
-def resized(weights: Weights, format: InputFormat) -> Weights:
+def resize_input(weights: Weights, format: InputFormat) -> Weights:
     """`weights` for inputs of another size, which global pooling makes possible."""
     own, new = weights.format.shape, format.shape
     if (len(own), own[-1]) != (len(new), new[-1]) or weights.architecture.pooling == "flatten":

@@ -1,14 +1,10 @@
-"""Classification, multi-label classification and regression: each one's loss and metrics."""
+"""Classification, multi-label classification and regression: each one's targets and metrics."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from jax import Array
 
 Metrics = dict[str, float]
 
@@ -22,18 +18,13 @@ class Task(ABC):
     kind: ClassVar[str]
     headline: ClassVar[str]  # The metric that a history's last column holds.
 
-    def fitted(self, targets: np.ndarray) -> Self:
+    def fit_to(self, targets: np.ndarray) -> Self:
         """This task with whatever it has to learn from the training targets."""
         return self
 
     def encode(self, targets: np.ndarray) -> np.ndarray:
-        """Targets as `loss` takes them."""
+        """Targets as the loss takes them."""
         return targets
-
-    @staticmethod
-    @abstractmethod
-    def loss(outputs: Array, encoded: Array) -> Array:
-        """The loss [examples] of the network's `outputs` [examples, names]."""
 
     @abstractmethod
     def decode(self, outputs: np.ndarray) -> np.ndarray:
@@ -41,12 +32,6 @@ class Task(ABC):
 
     @abstractmethod
     def metrics(self, predictions: np.ndarray, targets: np.ndarray) -> Metrics: ...
-
-    def score(self, outputs: np.ndarray, targets: np.ndarray) -> Metrics:
-        """The count, mean loss and metrics of the network's `outputs` [examples, names]."""
-        loss = np.mean(np.asarray(jax.jit(self.loss)(outputs, self.encode(targets))), dtype=float)
-        metrics = self.metrics(self.decode(outputs), targets)
-        return {"examples": len(targets), "loss": float(loss), **metrics}
 
     def baseline(self, train_targets: np.ndarray, test_targets: np.ndarray) -> Metrics:
         """The metrics of always predicting the majority or the mean."""
@@ -65,10 +50,6 @@ class Classification(Task):
     kind = "classification"
     headline = "error"
 
-    @staticmethod
-    def loss(outputs: Array, encoded: Array) -> Array:
-        return jnp.asarray(optax.softmax_cross_entropy_with_integer_labels(outputs, encoded))
-
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         odds = np.exp(outputs - outputs.max(1, keepdims=True))
         return np.asarray(odds / odds.sum(1, keepdims=True))
@@ -86,10 +67,6 @@ class MultiLabel(Task):
 
     kind = "multilabel"
     headline = "auc"
-
-    @staticmethod
-    def loss(outputs: Array, encoded: Array) -> Array:
-        return jnp.mean(optax.sigmoid_binary_cross_entropy(outputs, encoded), axis=1)
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         return np.asarray(np.exp(-np.logaddexp(0, -outputs)))
@@ -116,16 +93,12 @@ class Regression(Task):
     kind = "regression"
     headline = "rmse"
 
-    def fitted(self, targets: np.ndarray) -> Self:
+    def fit_to(self, targets: np.ndarray) -> Self:
         std = np.where(np.ptp(targets, axis=0) > 0, targets.std(0), 1)
         return replace(self, mean=tuple(targets.mean(0).tolist()), std=tuple(std.tolist()))
 
     def encode(self, targets: np.ndarray) -> np.ndarray:
         return np.asarray((targets - np.array(self.mean)) / self.std, np.float32)
-
-    @staticmethod
-    def loss(outputs: Array, encoded: Array) -> Array:
-        return jnp.mean(jnp.square(outputs - encoded), axis=1)
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         return np.asarray(outputs * np.array(self.std) + self.mean)

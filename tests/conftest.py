@@ -9,8 +9,9 @@ import jax
 import pytest
 from hypothesis import settings
 
+from densenet_jax.cli.main import main
+
 jax.config.update("jax_num_cpu_devices", 4)
-jax.config.update("jax_default_matmul_precision", "highest")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
 
@@ -43,3 +44,18 @@ def cifar10_dir(reference_data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cifar10")
     subprocess.run([sys.executable, reference_data / "unpack_cifar10.py", folder], check=True)
     return folder
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs in an empty folder, and returns standard output, or the one line of a refusal."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        assert main([*map(str, arguments)]) == status
+        out, err = capsys.readouterr()
+        if status:
+            assert (out, err.count("\n")) == ("", 1)
+        return err if status else out
+
+    return run

@@ -9,7 +9,8 @@ from scipy import stats
 
 from densenet_jax.architectures import architecture
 from densenet_jax.errors import UserError
-from densenet_jax.networks import build_network, initial_variables, variable_shapes
+from densenet_jax.networks import build_network
+from densenet_jax.nn.variables import initial_variables, variable_shapes
 
 CIFAR, IMAGENET = ((32, 32, 3), 10), ((224, 224, 3), 1000)
 

@@ -17,13 +17,14 @@ import pytest
 from PIL import Image
 
 import densenet_jax as dn
-from densenet_jax import api, inference
+from densenet_jax import api
 from densenet_jax.cli.main import build_parser, main
 from densenet_jax.data import sources
 from densenet_jax.data.examples import Examples, Source
 from densenet_jax.data.preprocessing import InputFormat
-from densenet_jax.devices import local_mesh
-from densenet_jax.reports.published import row_named
+from densenet_jax.papers.published import find_row
+from densenet_jax.runtime import inference
+from densenet_jax.runtime.devices import local_mesh
 from densenet_jax.tasks import Classification
 from densenet_jax.training.defaults import ModelRequest
 from densenet_jax.training.history import TRAINING_COLUMNS
@@ -80,7 +81,7 @@ def write_weights(path):
 
 
 def write_history(path, row="L40-k12-C10+", seed=0):
-    settings = row_named(row).facts | {"seed": seed}
+    settings = find_row(row).facts | {"seed": seed}
     falling = np.linspace(1, 0.1, settings["epochs"])
     parts = np.stack([falling, falling], 1), TRAINING_COLUMNS, falling.round(), falling
     test = {"examples": settings["test_examples"], "error": 0.1}

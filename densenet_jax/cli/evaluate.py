@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from densenet_jax.api import load
-    from densenet_jax.data import cifar
+    from densenet_jax.data.named import cifar
     from densenet_jax.reports.evaluation import evaluate
 
     model = load(arguments.weights, **flags.computing(arguments))

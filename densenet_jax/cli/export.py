@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from densenet_jax import api
-    from densenet_jax.files import check_writable, refuse_overwriting
+    from densenet_jax.files.writing import check_writable, refuse_overwriting
 
     refuse_overwriting(arguments.output, [arguments.weights])
     check_writable(arguments.output)

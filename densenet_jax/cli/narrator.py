@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
-from densenet_jax import hosts
 from densenet_jax.cli.terminal import Meter, note, print_metrics
 from densenet_jax.data.dataset import Dataset
-from densenet_jax.reports.text import metric_text, printable, shape_text
+from densenet_jax.runtime import hosts
+from densenet_jax.text import metric_text, printable, shape_text
 from densenet_jax.training.context import describe_hardware
 from densenet_jax.training.defaults import BENCHMARKS
 from densenet_jax.training.history import History

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from densenet_jax.reports.curves import plot
+    from densenet_jax.reports.figures.curves import plot
 
     histories, labels, output = arguments.histories, arguments.label, arguments.output
     if output is None:

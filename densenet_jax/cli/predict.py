@@ -4,7 +4,7 @@ import argparse
 
 from densenet_jax.cli import flags
 from densenet_jax.cli.terminal import Meter, note
-from densenet_jax.reports.text import printable
+from densenet_jax.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from densenet_jax.api import load
-    from densenet_jax.files import refuse_overwriting
+    from densenet_jax.files.writing import refuse_overwriting
     from densenet_jax.reports.predictions import predict
 
     if arguments.output:

@@ -20,11 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from densenet_jax.reports.comparison import compare
-    from densenet_jax.reports.published import ROWS
-    from densenet_jax.reproducing import CHANGING, HARMLESS, rows_named, unfinished_jobs
+    from densenet_jax.papers.comparison import compare
+    from densenet_jax.papers.published import ROWS
+    from densenet_jax.papers.reproducing import CHANGING, HARMLESS, find_rows, unfinished_jobs
 
-    rows, options = rows_named(arguments.rows), flags.given(arguments, *CHANGING, *HARMLESS)
+    rows, options = find_rows(arguments.rows), flags.given(arguments, *CHANGING, *HARMLESS)
     jobs = unfinished_jobs(rows, arguments.seeds, arguments.results, options)
     if finished := len(rows) * arguments.seeds - len(jobs):
         note(f"note: skipping {finished} finished run(s)")

@@ -7,7 +7,7 @@ from datetime import timedelta
 from types import TracebackType
 from typing import Any, Self
 
-from densenet_jax.reports.text import metric_text, printable
+from densenet_jax.text import metric_text, printable
 
 LOG_SECONDS = 30
 

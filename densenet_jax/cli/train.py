@@ -53,8 +53,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from densenet_jax import api, hosts
+    from densenet_jax import api
     from densenet_jax.cli.narrator import Narrator
+    from densenet_jax.runtime import hosts
     from densenet_jax.training.defaults import ModelRequest
 
     cluster = flags.given(arguments, "coordinator", "hosts", "host_index")

@@ -51,7 +51,7 @@ def is_picture(name: str) -> bool:
     return PICTURE_NAME.search(name) is not None
 
 
-def listing(names: Sequence[object], most: int = 8) -> str:
+def list_names(names: Sequence[object], most: int = 8) -> str:
     """The first few names, for a message."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(repr(str(name)) for name in names[:most]) + more

@@ -8,15 +8,22 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from densenet_jax.data.arrays import channels_last, check_scale, is_tensor, raw_values, to_numpy
 from densenet_jax.data.dataset import Inputs, read
-from densenet_jax.data.examples import Examples, Request, is_picture, listing
-from densenet_jax.data.folders import find_pictures
-from densenet_jax.data.picture_stream import picture_source
+from densenet_jax.data.examples import Examples, Request, is_picture, list_names
 from densenet_jax.data.preprocessing import InputFormat
+from densenet_jax.data.readers.arrays import (
+    channels_last,
+    check_scale,
+    is_tensor,
+    raw_values,
+    to_numpy,
+)
+from densenet_jax.data.readers.folders import find_pictures
+from densenet_jax.data.readers.picture_stream import picture_source
 from densenet_jax.data.sources import read_file, usual_target
 from densenet_jax.errors import UserError
-from densenet_jax.files import expanded, read_npz
+from densenet_jax.files.npz import read_npz
+from densenet_jax.files.paths import expand_home
 from densenet_jax.tasks import Task
 
 Named = tuple[list[str], Inputs]
@@ -56,7 +63,7 @@ def _expanded(item: Any, notes: list[str]) -> list[Any]:
     """A folder's pictures, or the item itself. Paths become text."""
     if not isinstance(item, str | os.PathLike):
         return [item]
-    path = expanded(item)
+    path = expand_home(item)
     if not path.exists():
         raise UserError(f"{item} does not exist; check the path")
     skipped: list[Path] = []
@@ -64,7 +71,9 @@ def _expanded(item: Any, notes: list[str]) -> list[Any]:
     if not pictures:
         raise UserError(f"{item} holds no pictures; name its tables or arrays one by one")
     if skipped:
-        notes.append(f"skipped {len(skipped):,} file(s) that are no pictures: {listing(skipped)}")
+        notes.append(
+            f"skipped {len(skipped):,} file(s) that are no pictures: {list_names(skipped)}"
+        )
     return pictures
 
 
@@ -90,7 +99,7 @@ def _from_other(item: Any, index: int, request: Request, notes: list[str]) -> Na
         arrays = {name.lower(): array for name, array in read_npz(path).items()}
         usual: list[str] = [name for name in ("x_test", "x", "x_train") if name in arrays]
         if not usual and len(arrays) != 1:
-            raise UserError(f"{path} has the arrays {listing(list(arrays))}; name the inputs x")
+            raise UserError(f"{path} has the arrays {list_names(list(arrays))}; name the inputs x")
         name = (usual or list(arrays))[0]
         return _from_array(arrays[name], f"{path} ({name})", request)
     source = read_file(path, request)

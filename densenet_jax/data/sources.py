@@ -6,21 +6,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from densenet_jax.data.arrays import from_arrays, read_arrays
-from densenet_jax.data.cifar import CIFAR10, CIFAR100
 from densenet_jax.data.columns import are_features
 from densenet_jax.data.dataset import Augmentation, Dataset, Split
-from densenet_jax.data.digits import read_digits
-from densenet_jax.data.downloads import data_folder
 from densenet_jax.data.examples import Examples, Request, Source
-from densenet_jax.data.mnist import FASHION_MNIST, MNIST
-from densenet_jax.data.pairs import from_pairs
+from densenet_jax.data.named.cifar import CIFAR10, CIFAR100
+from densenet_jax.data.named.digits import read_digits
+from densenet_jax.data.named.downloads import data_folder
+from densenet_jax.data.named.mnist import FASHION_MNIST, MNIST
+from densenet_jax.data.named.svhn import read_svhn
 from densenet_jax.data.preprocessing import InputFormat
-from densenet_jax.data.svhn import read_svhn
+from densenet_jax.data.readers.arrays import from_arrays, read_arrays
+from densenet_jax.data.readers.pairs import from_pairs
+from densenet_jax.data.readers.twins import TABLE_ENDINGS, training_file, twin_of
 from densenet_jax.data.targets import choose_task, targets_for
-from densenet_jax.data.twins import TABLE_ENDINGS, training_file, twin_of
 from densenet_jax.errors import UserError
-from densenet_jax.files import PathLike, expanded
+from densenet_jax.files.paths import PathLike, expand_home
 from densenet_jax.tasks import Task
 
 NAMED: dict[str, Callable[[Path], Source]] = {
@@ -102,11 +102,11 @@ def read_file(path: Path, request: Request) -> Source:
     if path.suffix.lower() == ".npz":
         return read_arrays(path, request)
     if path.suffix.lower() == ".ts":
-        from densenet_jax.data.ts import read_ts
+        from densenet_jax.data.readers.ts import read_ts
 
         return read_ts(path, request)
     if path.suffix.lower() in TABLE_ENDINGS:
-        from densenet_jax.data.tables import read_tabular
+        from densenet_jax.data.readers.tables import read_tabular
 
         return read_tabular(path, request)
     raise UserError(f"{path} is of no known kind; give a folder, .npz, .ts, .csv, .tsv or .txt")
@@ -122,16 +122,16 @@ def _read(name: str, request: Request, data_dir: PathLike | None, twin: bool) ->
     if name in NAMED:
         return NAMED[name](data_folder(data_dir))
     if name.startswith("tfds:"):
-        from densenet_jax.data.tfds import read_tfds
+        from densenet_jax.data.named.tfds import read_tfds
 
         return read_tfds(name.removeprefix("tfds:"), request, data_dir)
-    path = expanded(name)
+    path = expand_home(name)
     if not name or not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on some names)
         raise UserError(f"{name!r} is no file or folder, nor one of {', '.join(NAMED)}, tfds:NAME")
     if path.is_dir():
         archived = training_file(path)
         if archived is None:
-            from densenet_jax.data.folders import read_folder
+            from densenet_jax.data.readers.folders import read_folder
 
             return read_folder(path, request)
         path, twin = archived, True

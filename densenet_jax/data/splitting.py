@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from densenet_jax.data.dataset import Dataset, Split
-from densenet_jax.data.held_out import LAST_HELD_OUT, SVHN_HELD_OUT
+from densenet_jax.data.named.held_out import LAST_HELD_OUT, SVHN_HELD_OUT
 from densenet_jax.data.sources import NAMED
 from densenet_jax.errors import UserError
 from densenet_jax.tasks import Classification, Task
@@ -42,7 +42,7 @@ def with_validation_split(dataset: Dataset, seed: int) -> Dataset:
     return replace(dataset, train=train, validation=validation)
 
 
-def limited(
+def limit_examples(
     dataset: Dataset, train_limit: int | None, test_limit: int | None, seed: int
 ) -> Dataset:
     """At most so many training and test examples, with as many of the classes as fit."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from densenet_jax.data.examples import Examples, listing
+from densenet_jax.data.examples import Examples, list_names
 from densenet_jax.errors import UserError
 from densenet_jax.tasks import TASKS, Classification, MultiLabel, Regression, Task
 
@@ -29,7 +29,7 @@ def number(text: str) -> float | None:
 def choose_task(train: Examples, kind: str | None, columns: Sequence[str]) -> Task:
     """The task of `kind`, or the one that the training labels leave no doubt about."""
     if kind is not None and kind not in TASKS:
-        raise UserError(f"unknown task {kind!r}; choose from {listing(list(TASKS))}")
+        raise UserError(f"unknown task {kind!r}; choose from {list_names(list(TASKS))}")
     labels = _checked_labels(train)
     kind = kind or ("classification" if train.classes else _evident_kind(train, labels, columns))
     if kind == "classification":
@@ -56,7 +56,7 @@ def targets_for(task: Task, examples: Examples) -> np.ndarray:
     if labels.shape[1] != len(task.names):
         raise UserError(
             f"{examples.origin} has {labels.shape[1]} targets for each example but "
-            f"{len(task.names)} are needed: {listing(task.names)}"
+            f"{len(task.names)} are needed: {list_names(task.names)}"
         )
     values = _numbers(labels, truth=isinstance(task, MultiLabel))
     if isinstance(task, Regression):
@@ -207,7 +207,7 @@ def _class_indices(names: tuple[str, ...], examples: Examples, labels: np.ndarra
         place = examples.origin if classes and examples.rows is None else examples.place(row)
         raise UserError(
             f"{place}: the class {found[inverse[row]]!r} is not one of the training classes "
-            f"({listing(names)}); rename or remove it"
+            f"({list_names(names)}); rename or remove it"
         )
     return indices
 
@@ -229,7 +229,7 @@ def _listed_labels(names: tuple[str, ...], examples: Examples, cells: np.ndarray
             if name not in columns:
                 raise UserError(
                     f"{examples.place(row)}: the label {name!r} is not one of the training labels "
-                    f"({listing(names)}); rename or remove it"
+                    f"({list_names(names)}); rename or remove it"
                 )
             targets[row, columns[name]] = 1
     return targets

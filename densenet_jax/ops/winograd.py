@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from densenet_jax.ops.dense.tiling import Tiling
 from densenet_jax.ops.storage import stored
-from densenet_jax.ops.tiling import Tiling
 
 POINTS = (0, 1, -1, 0.5, -2)  # And infinity.
 

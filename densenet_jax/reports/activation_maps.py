@@ -17,7 +17,7 @@ from jax import Array
 from densenet_jax.data.dataset import Inputs
 from densenet_jax.errors import UserError
 from densenet_jax.model import Model
-from densenet_jax.network import Network, Variables, is_head
+from densenet_jax.nn.network import Network, Variables, is_head
 from densenet_jax.tasks import Regression
 
 EXAMPLES_AT_ONCE = 64

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from densenet_jax.errors import UserError
-from densenet_jax.files import PathLike, check_writable, refuse_overwriting
+from densenet_jax.files.paths import PathLike
+from densenet_jax.files.writing import check_writable, refuse_overwriting
 
 FIGURE_ENDINGS = (".png", ".svg", ".pdf")
 
@@ -20,11 +21,3 @@ def check_destination(
     if Path(path).exists():
         refuse_overwriting(path, inputs)
     return ending
-
-
-def make_folder(path: PathLike) -> Path:
-    try:
-        Path(path).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(f"cannot make the folder {path}: {error.strerror}") from error
-    return Path(path)

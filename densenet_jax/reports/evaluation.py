@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from densenet_jax.data.dataset import Dataset
+from densenet_jax.data.readers.twins import training_file, twin_of
 from densenet_jax.data.sources import as_dataset
 from densenet_jax.data.splitting import first_few
-from densenet_jax.data.twins import training_file, twin_of
 from densenet_jax.errors import UserError
-from densenet_jax.files import PathLike, expanded
-from densenet_jax.inference import Progress
-from densenet_jax.model import Model, resized
+from densenet_jax.files.paths import PathLike, expand_home
+from densenet_jax.model import Model, resize_input
 from densenet_jax.reports import scores
 from densenet_jax.reports.destinations import FIGURE_ENDINGS, check_destination
 from densenet_jax.reports.tables import write_csv
+from densenet_jax.runtime.inference import Progress
+from densenet_jax.runtime.scoring import score
 from densenet_jax.tasks import Metrics, Task
 
 if TYPE_CHECKING:
@@ -46,8 +47,8 @@ class Evaluation:
 
     def plot_confusion(self, output: PathLike | None = None) -> "Figure":
         """Predicted against true, also written to a .png, .svg or .pdf `output`."""
-        from densenet_jax.reports.confusion import draw_confusion  # Imports Matplotlib.
-        from densenet_jax.reports.figures import save_figure
+        from densenet_jax.reports.figures.confusion import draw_confusion  # Imports Matplotlib.
+        from densenet_jax.reports.figures.style import save_figure
 
         figure = draw_confusion(self.task, self.predictions, self.targets)
         if output is not None:
@@ -72,7 +73,7 @@ def evaluate(
     if isinstance(data, str | os.PathLike):
         data = model.load_dataset(data, **reading)
         if reading.get("image_size"):
-            model = replace(model, weights=resized(model.weights, data.format))
+            model = replace(model, weights=resize_input(model.weights, data.format))
     elif reading:
         raise UserError(f"{', '.join(reading)}: only for data that is given by name or path")
     if not isinstance(data, Dataset):
@@ -85,10 +86,10 @@ def evaluate(
     if model.weights.normalization is None:
         source = data.name if data.test else "CIFAR-10"
         notes += (f"the weights hold no input statistics; using those of {source}",)
-    model, split = model.matched(data)
+    model, split = model.match_data(data)
     split = first_few(replace(data, task=model.task), split, test_limit, seed=0)
     task, outputs = model.task, model.outputs(split.inputs, progress)
-    metrics = task.score(outputs, split.targets)
+    metrics = score(task, outputs, split.targets)
     evaluation = Evaluation(task, task.decode(outputs), split.targets, metrics, notes)
     if report is not None:
         evaluation.save_report(report)
@@ -99,7 +100,7 @@ def evaluate(
 
 def _files_of(dataset: Dataset, test: PathLike | None) -> Iterator[PathLike]:
     """Those that it was read from, named or not."""
-    for path in (expanded(each) for each in (dataset.name, test) if each):
+    for path in (expand_home(each) for each in (dataset.name, test) if each):
         if (file := training_file(path) if path.is_dir() else path) and file.is_file():
             yield from filter(None, (file, twin_of(file)))
     for split in filter(None, (dataset.train, dataset.validation, dataset.test)):

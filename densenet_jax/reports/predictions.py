@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from densenet_jax import inference
 from densenet_jax.errors import UserError, require_counts
-from densenet_jax.files import PathLike, write_npz
+from densenet_jax.files.npz import write_npz
+from densenet_jax.files.paths import PathLike
+from densenet_jax.files.writing import make_folder
 from densenet_jax.model import Model
-from densenet_jax.reports.destinations import check_destination, make_folder
+from densenet_jax.reports.destinations import check_destination
 from densenet_jax.reports.scores import likeliest
 from densenet_jax.reports.tables import Cells, write_csv
+from densenet_jax.runtime import inference
 
 ENDINGS = (".csv", ".npz")
 MOST_PANELS = 8  # Of a heatmap.
@@ -97,7 +99,7 @@ def predict(
     elif heatmaps is None:
         values = task.decode(model.outputs(raw, predicting))
     else:
-        from densenet_jax.reports.heatmaps import write_heatmaps  # Imports Matplotlib.
+        from densenet_jax.reports.figures.heatmaps import write_heatmaps  # Imports Matplotlib.
 
         panels = MOST_PANELS if task.kind == "regression" else min(top_k or 1, MOST_PANELS)
         drawing = progress and partial(progress, "drawing")

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from densenet_jax.architectures import Architecture
-from densenet_jax.computing import Formulation, Precision, require_computable
 from densenet_jax.errors import UserError, require_counts
-from densenet_jax.initialization import Shape
-from densenet_jax.memory import training_memory
-from densenet_jax.outline import Stage, outline
-from densenet_jax.reports.text import aligned, shape_text, size_text
+from densenet_jax.nn.computing import Formulation, Precision, require_computable
+from densenet_jax.nn.initialization import Shape
+from densenet_jax.nn.outline import Stage, outline
+from densenet_jax.runtime.memory import training_memory
+from densenet_jax.text import align_table, shape_text, size_text
 
 MAX_BATCH_VALUES = 1 << 40
 
@@ -37,7 +37,7 @@ class Summary:
         return "\n".join(
             [
                 f"{self.model} on {shape_text(self.input_shape)}",
-                aligned([("stage", "output", "parameters", "FLOPs"), *cells]),
+                align_table([("stage", "output", "parameters", "FLOPs"), *cells]),
                 f"Training at batch {self.batch_size} needs about {size_text(self.memory_bytes)}.",
             ]
         )

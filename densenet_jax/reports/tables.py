@@ -6,8 +6,9 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
-from densenet_jax.files import PathLike, replacing
-from densenet_jax.reports.text import printable
+from densenet_jax.files.paths import PathLike
+from densenet_jax.files.writing import replace_atomically
+from densenet_jax.text import printable
 
 Cells = Sequence[str | float]
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -17,7 +18,7 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 
 def write_csv(path: PathLike, rows: Iterable[Cells]) -> None:
     """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
-    with replacing(path) as file:
+    with replace_atomically(path) as file:
         text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")
         csv.writer(text).writerows([_inert(cell) for cell in row] for row in rows)
         text.detach()

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 from jax.sharding import Mesh
 
-from densenet_jax.devices import on_cpu
+from densenet_jax.runtime.devices import on_cpu
 from densenet_jax.training.plan import Plan
 
 

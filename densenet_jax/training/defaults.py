@@ -14,7 +14,7 @@ from densenet_jax.architectures import (
     Architecture,
     WideResNetArchitecture,
     architecture,
-    modified,
+    change_architecture,
 )
 from densenet_jax.data.dataset import Augmentation, Dataset, Stream
 from densenet_jax.errors import UserError
@@ -160,7 +160,7 @@ def _architecture(
         kept = (*DROPOUT_FIELDS, "pooling", "head_units")
         return architecture(name, **{k: getattr(weights.architecture, k) for k in kept} | changes)
     if weights:
-        return modified(weights.architecture, **changes)
+        return change_architecture(weights.architecture, **changes)
     if recipe.dropout:
         changes.setdefault("dropout", recipe.dropout)
     if name is None and recipe.name == "wrn":
@@ -170,9 +170,9 @@ def _architecture(
     *sides, channels = dataset.format.shape
     # Global pooling after a kernel of 1 could not tell one column from another.
     if dataset.separate_columns and changes.get("pooling", "flatten") == "flatten":
-        return modified(FOR_FEATURES, **changes)
+        return change_architecture(FOR_FEATURES, **changes)
     fitting = _for_signals(sides[0], channels) if len(sides) == 1 else _for_pictures(sides)
-    return modified(fitting, **changes)
+    return change_architecture(fitting, **changes)
 
 
 def _for_signals(length: int, channels: int) -> Architecture:
@@ -185,7 +185,7 @@ def _for_signals(length: int, channels: int) -> Architecture:
         return design
     # The stem quarters the work, and each further block doubles how far the last one sees.
     blocks = min(5, 2 + (length // LONG_SIGNAL).bit_length())
-    return modified(design, stem="imagenet", blocks=(3,) * blocks, compression=0.5)
+    return change_architecture(design, stem="imagenet", blocks=(3,) * blocks, compression=0.5)
 
 
 def _for_pictures(sides: list[int]) -> Architecture:

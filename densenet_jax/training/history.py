@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from densenet_jax.errors import UserError
-from densenet_jax.files import PathLike, read_npz, write_npz
+from densenet_jax.files.npz import read_npz, write_npz
+from densenet_jax.files.paths import PathLike
 
 VERSION = 1
 TRAINING_COLUMNS = ("training loss", "L2 loss")

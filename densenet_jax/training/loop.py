@@ -10,21 +10,22 @@ from functools import partial
 
 import numpy as np
 
-from densenet_jax import hosts, inference
-from densenet_jax.data.batching import FEWEST_BATCHES, prefetched
 from densenet_jax.data.dataset import Split, Stream
 from densenet_jax.data.preprocessing import Normalization
 from densenet_jax.errors import UserError
-from densenet_jax.inference import Runner
 from densenet_jax.model import Model
+from densenet_jax.runtime import hosts, inference
+from densenet_jax.runtime.batching import FEWEST_BATCHES, prefetch
+from densenet_jax.runtime.inference import Runner
+from densenet_jax.runtime.scoring import score
 from densenet_jax.tasks import Metrics
 from densenet_jax.training import statistics
-from densenet_jax.training.checkpoints import Checkpoint, beginning
 from densenet_jax.training.history import History
-from densenet_jax.training.keeper import Keeper
 from densenet_jax.training.observer import Observer
-from densenet_jax.training.outputs import Outputs
 from densenet_jax.training.plan import Plan
+from densenet_jax.training.saving.checkpointer import Keeper
+from densenet_jax.training.saving.checkpoints import Checkpoint, beginning
+from densenet_jax.training.saving.outputs import Outputs
 from densenet_jax.training.trainer import Trainer
 from densenet_jax.weights.weights import Weights
 
@@ -84,7 +85,7 @@ class _Loop:
 
     def _take_steps(self) -> None:
         trainer, began = self.trainer, time.monotonic()
-        for steps, batches in prefetched(lambda s: (s, trainer.load(s)), self._dispatches()):
+        for steps, batches in prefetch(lambda s: (s, trainer.load(s)), self._dispatches()):
             self.keeper.sound = False
             losses, squares, finite = trainer.run(batches, len(steps))
             if not (finite and math.isfinite(squares) and np.isfinite(losses).all()):
@@ -174,7 +175,7 @@ class _Loop:
         runner = Runner(network, weights.variables, scaling, self.plan.options.devices)
         run = partial(runner, inference.outputs, split.inputs, partial(self._passing, activity))
         with self.keeper.stoppable():
-            return weights.task.score(hosts.shared_out(len(split), run), split.targets)
+            return score(weights.task, hosts.shared_out(len(split), run), split.targets)
 
     def _features(self, split: Split) -> Split:
         progress = partial(self.observer.progress, "computing features")

@@ -13,18 +13,16 @@ from jax.sharding import Mesh
 from densenet_jax.architectures import Architecture
 from densenet_jax.data.dataset import Augmentation, Dataset, Split, Stream
 from densenet_jax.data.preprocessing import Normalization
-from densenet_jax.data.splitting import limited, with_test_split, with_validation_split
+from densenet_jax.data.splitting import limit_examples, with_test_split, with_validation_split
 from densenet_jax.data.statistics import measure_normalization
-from densenet_jax.devices import free_memory, global_mesh
 from densenet_jax.errors import UserError
-from densenet_jax.memory import training_memory
 from densenet_jax.model import Model
-from densenet_jax.networks import initial_variables
-from densenet_jax.outline import outline
-from densenet_jax.training.defaults import Choices, ModelRequest, choose
+from densenet_jax.nn.variables import initial_variables
+from densenet_jax.runtime.placement import place_training
+from densenet_jax.training.defaults import ModelRequest, choose
 from densenet_jax.training.options import Options
 from densenet_jax.training.recipes import Recipe
-from densenet_jax.weights.adapting import adapted, adapted_normalization
+from densenet_jax.weights.adapting import adapt_normalization, adapt_variables
 from densenet_jax.weights.weights import Weights
 
 
@@ -98,15 +96,23 @@ def make_plan(
     dataset = _split(whole, options)
     choices = choose(model, dataset, loaded, options)
     design, recipe, shape = choices.architecture, choices.recipe, dataset.format.shape
-    task = dataset.task.fitted(dataset.train.targets)
-    mesh = global_mesh(recipe.batch_size, options.devices)
-    memory = _checked_memory(choices, dataset, options, mesh)
+    task = dataset.task.fit_to(dataset.train.targets)
+    mesh, memory = place_training(
+        design,
+        shape,
+        len(task.names),
+        recipe.batch_size,
+        devices=options.devices,
+        formulation=options.formulation,
+        precision=options.precision,
+        freeze_body=options.freeze_body,
+    )
 
     notes = list(dataset.notes)
     if loaded is None:
         variables = initial_variables(design, shape, len(task.names), recipe.init, options.seed)
     else:
-        variables, changes = adapted(
+        variables, changes = adapt_variables(
             loaded, design, task, dataset.format, recipe.init, options.seed
         )
         notes += changes
@@ -135,7 +141,7 @@ def _split(dataset: Dataset, options: Options) -> Dataset:
     dataset = with_test_split(dataset, options.test_fraction, seed)
     if options.validate is True:
         dataset = with_validation_split(dataset, seed)
-    dataset = limited(dataset, options.train_limit, options.test_limit, seed)
+    dataset = limit_examples(dataset, options.train_limit, options.test_limit, seed)
     if options.validate == "test":
         if dataset.test is None:
             raise UserError(f"{dataset.name} has no test data to validate on: use --validate")
@@ -153,25 +159,10 @@ def _normalization(dataset: Dataset, loaded: Weights | None, recipe: Recipe) -> 
         if loaded.format.shape[-1] == channels:
             return loaded.normalization
         if format.pixels:
-            return adapted_normalization(loaded.normalization, channels)
+            return adapt_normalization(loaded.normalization, channels)
     if not recipe.standardize and format.pixels:
         return Normalization((0.0,) * channels, (255.0,) * channels)
     return measure_normalization(dataset.train.inputs, dataset.separate_columns)
-
-
-def _checked_memory(choices: Choices, dataset: Dataset, options: Options, mesh: Mesh) -> int:
-    design, batch_size = choices.architecture, choices.recipe.batch_size
-    stages = outline(design, dataset.format.shape, len(dataset.task.names))
-    examples = 1 if options.freeze_body else -(-batch_size // mesh.size)
-    needed = training_memory(design, stages, examples, options.formulation, options.precision)
-    if needed > (free := free_memory(mesh)):
-        local = len(mesh.local_devices)
-        raise UserError(
-            f"training a {design} at batch {batch_size} needs about {local * needed / 1e9:,.1f} GB "
-            f"of memory, and {local * free / 1e9:,.1f} GB is free: reduce the batch size, the "
-            "input size, or the model's depth or width"
-        )
-    return needed
 
 
 def _fingerprint(split: Split) -> str:

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from densenet_jax.initialization import Shape
-from densenet_jax.network import Variables, is_head
+from densenet_jax.nn.initialization import Shape
+from densenet_jax.nn.network import Variables, is_head
 
 Layers = dict[str, dict[str, Any]]
 

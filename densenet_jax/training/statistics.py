@@ -10,11 +10,11 @@ from jax import Array
 from jax.sharding import Mesh
 
 from densenet_jax.architectures import DROPOUT_FIELDS
-from densenet_jax.data.batching import Feed, fill, prefetched
 from densenet_jax.data.preprocessing import standardize
-from densenet_jax.devices import AXIS, BY_EXAMPLE, EVERYWHERE, jit_for, replicate
-from densenet_jax.inference import Progress
-from densenet_jax.network import Network, Variables
+from densenet_jax.nn.network import Network, Variables
+from densenet_jax.runtime.batching import Feed, fill, prefetch
+from densenet_jax.runtime.devices import AXIS, BY_EXAMPLE, EVERYWHERE, jit_for, replicate
+from densenet_jax.runtime.inference import Progress
 from densenet_jax.training.plan import Plan
 from densenet_jax.weights.weights import Weights
 
@@ -46,7 +46,7 @@ def recomputed(plan: Plan, weights: Weights, progress: Progress) -> Weights:
         return feed(indices), masks(indices)
 
     measured, moments = [], jit_for(mesh, _moments, static_argnums=(0, 1))
-    for batch in prefetched(load, batches):
+    for batch in prefetch(load, batches):
         found = moments(network, mesh, *constants, *batch)
         measured.append(jax.tree.map(lambda x: np.array(x.addressable_data(0), float), found))
         progress(sum(map(len, batches[: len(measured)])), len(rows))
@@ -69,4 +69,5 @@ def _moments(network: Network[Any], mesh: Mesh, *arrays: Any) -> Any:
 
     specs = (EVERYWHERE, EVERYWHERE, BY_EXAMPLE, BY_EXAMPLE)
     run = jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=EVERYWHERE, check_vma=False)
-    return run(*arrays)
+    with network.product_precision():
+        return run(*arrays)

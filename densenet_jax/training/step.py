@@ -12,11 +12,11 @@ import optax
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from densenet_jax.data.augmentation import augment
 from densenet_jax.data.dataset import Augmentation
 from densenet_jax.data.preprocessing import standardize
-from densenet_jax.devices import AXIS, BY_EXAMPLE, EVERYWHERE, jit_for
-from densenet_jax.network import Network
+from densenet_jax.nn.network import Network
+from densenet_jax.runtime.augmentation import augment
+from densenet_jax.runtime.devices import AXIS, BY_EXAMPLE, EVERYWHERE, jit_for
 from densenet_jax.training.optimizers import optimizer
 from densenet_jax.training.recipes import Optimizer
 from densenet_jax.training.state import Packing, State
@@ -59,6 +59,10 @@ class Learner:
 
     def step(self, state: State, constants: Constants, batch: Batch) -> tuple[State, Array]:
         """The next state and the batch's loss. Call it under `shard_map` or `pmap` over AXIS."""
+        with self.network.product_precision():
+            return self._step(state, constants, batch)
+
+    def _step(self, state: State, constants: Constants, batch: Batch) -> tuple[State, Array]:
         x = augment(standardize(batch.inputs, constants.scaling), batch.seeds, self.augmentation)
         mask = jnp.ones(len(x))
         if len(x) * lax.axis_size(AXIS) > self.batch_size:
@@ -88,9 +92,9 @@ class Outcome(NamedTuple):
     finite: Array  # Whether the whole state still is.
 
 
-def steps_program(mesh: Mesh, ragged: bool) -> Any:
+def steps_program(mesh: Mesh, has_ragged_products: bool) -> Any:
     """`run_steps` under `jax.jit`. It uses up the state that it is given."""
-    return jit_for(mesh, run_steps, ragged, static_argnums=(0, 1, 2), donate_argnums=3)
+    return jit_for(mesh, run_steps, has_ragged_products, static_argnums=(0, 1, 2), donate_argnums=3)
 
 
 def run_steps(

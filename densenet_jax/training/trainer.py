@@ -9,10 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from densenet_jax.data.batching import Feed, capacity_for, fill
 from densenet_jax.data.dataset import Augmentation, Split
 from densenet_jax.data.preprocessing import Normalization
-from densenet_jax.devices import distribute, free_memory, on_cpu, replicate
+from densenet_jax.nn.losses import LOSSES
+from densenet_jax.runtime.batching import Feed, capacity_for, fill
+from densenet_jax.runtime.devices import distribute, free_memory, on_cpu, replicate
 from densenet_jax.training.plan import Plan
 from densenet_jax.training.state import Packing
 from densenet_jax.training.step import Batch, Constants, Learner, Outcome, steps_program
@@ -26,7 +27,7 @@ def learner_for(plan: Plan) -> Learner:
     network = plan.model(plan.start).network
     return Learner(
         network.clone(unbiased_variance=recipe.unbiased_variance, frozen_body=frozen),
-        plan.start.task.loss,
+        LOSSES[plan.start.task.kind],
         recipe.optimizer,
         plan.augmentation or Augmentation(),
         Packing.of(plan.start.variables, frozen),
@@ -87,7 +88,7 @@ class Trainer:
     def run(self, batches: Batch, count: int) -> Outcome:
         """Take `count` steps. With 0 it only compiles."""
         steps = replicate(self._mesh, np.int32(count))
-        self._state, outcome = steps_program(self._mesh, self.learner.network.ragged)(
+        self._state, outcome = steps_program(self._mesh, self.learner.network.has_ragged_products)(
             self.learner, self._mesh, self.stride, self._state, self._constants, batches, steps
         )
         outcome = jax.tree.map(_copied, outcome)

@@ -8,9 +8,9 @@ import numpy as np
 from densenet_jax.architectures import DROPOUT_FIELDS, Architecture
 from densenet_jax.data.preprocessing import InputFormat, Normalization
 from densenet_jax.errors import UserError
-from densenet_jax.initialization import Scheme
-from densenet_jax.network import Variables, is_head
-from densenet_jax.networks import initial_variables, variable_shapes
+from densenet_jax.nn.initialization import Scheme
+from densenet_jax.nn.network import Variables, is_head
+from densenet_jax.nn.variables import initial_variables, variable_shapes
 from densenet_jax.tasks import Regression, Task
 from densenet_jax.weights.folding import Layer, with_epsilon, with_target_scaling
 from densenet_jax.weights.weights import Weights
@@ -18,7 +18,7 @@ from densenet_jax.weights.weights import Weights
 _FREE_FIELDS = (*DROPOUT_FIELDS, "pooling", "head_units", "epsilon")
 
 
-def adapted(
+def adapt_variables(
     weights: Weights,
     architecture: Architecture,
     task: Task,
@@ -58,7 +58,7 @@ def adapted(
     return variables | {"params": body | head}, notes
 
 
-def adapted_normalization(normalization: Normalization, channels: int) -> Normalization:
+def adapt_normalization(normalization: Normalization, channels: int) -> Normalization:
     """Statistics for `channels`: each takes those of the channels whose kernels it takes."""
 
     def spread(values: tuple[float, ...]) -> tuple[float, ...]:

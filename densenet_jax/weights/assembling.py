@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from densenet_jax.errors import UserError
-from densenet_jax.initialization import Shape
-from densenet_jax.network import Variables
-from densenet_jax.networks import variable_shapes
-from densenet_jax.outline import outline
+from densenet_jax.nn.initialization import Shape
+from densenet_jax.nn.network import Variables
+from densenet_jax.nn.outline import outline
+from densenet_jax.nn.variables import variable_shapes
 from densenet_jax.weights.weights import Weights
 
 _LARGEST_LIKELY_TENSOR = 1 << 24
@@ -39,7 +39,7 @@ class Layout:
         }
 
 
-def assembled(
+def assemble_weights(
     model: Weights, arrays: Mapping[str, np.ndarray], layout: Layout, source: str
 ) -> Weights:
     """`model` with variables from `arrays`, which must be exactly the ones it needs."""

@@ -35,7 +35,7 @@ def describe(weights: Weights) -> str:
     return json.dumps(description, default=lambda numpy_scalar: numpy_scalar.item())
 
 
-def described(text: str, source: str) -> Weights:
+def parse_description(text: str, source: str) -> Weights:
     """The model that `describe` wrote, still without variables."""
     try:
         fields = json.loads(text)

@@ -6,7 +6,9 @@ from typing import Any
 
 from densenet_jax.architectures import DenseNetArchitecture
 from densenet_jax.errors import UserError
-from densenet_jax.files import PathLike, replacing, write_npz
+from densenet_jax.files.npz import write_npz
+from densenet_jax.files.paths import PathLike
+from densenet_jax.files.writing import replace_atomically
 from densenet_jax.tasks import Classification, Regression
 from densenet_jax.weights import lasagne, state_dicts
 from densenet_jax.weights.description import describe
@@ -51,7 +53,7 @@ def _export_torch(weights: Weights, path: PathLike) -> None:
     design = dataclasses.replace(design, epsilon=state_dicts.EPSILON)
     description = describe(dataclasses.replace(weights, architecture=design, task=task))
     content = save(state_dicts.to_tensors(variables), {"format": "pt", METADATA_KEY: description})
-    with replacing(path) as file:
+    with replace_atomically(path) as file:
         file.write(content)
 
 

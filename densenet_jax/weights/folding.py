@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from densenet_jax.network import Variables
+from densenet_jax.nn.network import Variables
 from densenet_jax.tasks import Regression
 
 Layer = dict[str, np.ndarray]

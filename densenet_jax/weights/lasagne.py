@@ -9,11 +9,11 @@ import numpy as np
 from densenet_jax.architectures import DenseNetArchitecture
 from densenet_jax.data.preprocessing import InputFormat
 from densenet_jax.errors import UserError
-from densenet_jax.initialization import Shape
+from densenet_jax.nn.initialization import Shape
 from densenet_jax.tasks import Classification
 from densenet_jax.weights.assembling import checked, required
 from densenet_jax.weights.folding import Layer, deviation, renormalized, with_epsilon
-from densenet_jax.weights.weights import Weights, numbered
+from densenet_jax.weights.weights import Weights, number_outputs
 
 EPSILON = 1e-4
 _CIFAR_SIDE = 32
@@ -69,7 +69,7 @@ def from_arrays(arrays: Mapping[str, np.ndarray], source: str) -> Weights:
         architecture=design,
         # Each inv_std had the epsilon in it, so the variances so far go with an epsilon of 0.
         variables=with_epsilon({"params": params, "batch_stats": statistics}, 0, EPSILON),
-        task=Classification(numbered(classes)),
+        task=Classification(number_outputs(classes)),
         format=InputFormat((side, side, channels)),
         normalization=None,
         names_known=False,

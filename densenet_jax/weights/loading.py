@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from densenet_jax.files import PathLike, expanded, read_npz
+from densenet_jax.files.npz import read_npz
+from densenet_jax.files.paths import PathLike, expand_home
 from densenet_jax.weights import lasagne, native, pretrained
 from densenet_jax.weights.weights import Weights
 
@@ -14,7 +15,7 @@ def load_weights(source: PathLike) -> Weights:
     if name.startswith(pretrained.HUB_PREFIX):
         return pretrained.from_hub(name)
     if Path(name).suffix.lower() in pretrained.SUFFIXES:
-        return pretrained.from_file(expanded(name), name)
+        return pretrained.from_file(expand_home(name), name)
     arrays = read_npz(name)
     if any(key.startswith("arr_") for key in arrays):
         return lasagne.from_arrays(arrays, name)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from densenet_jax.errors import UserError
-from densenet_jax.weights.assembling import Layout, assembled
-from densenet_jax.weights.description import describe, described
+from densenet_jax.weights.assembling import Layout, assemble_weights
+from densenet_jax.weights.description import describe, parse_description
 from densenet_jax.weights.weights import Weights
 
 DESCRIPTION_KEY = "description"
@@ -25,11 +25,11 @@ def from_arrays(arrays: Mapping[str, np.ndarray], source: str) -> Weights:
         raise UserError(
             f"{source} is not a weights file (it holds {held}): give one that --save-weights wrote"
         )
-    model = described(str(arrays[DESCRIPTION_KEY]), source)
+    model = parse_description(str(arrays[DESCRIPTION_KEY]), source)
     variables = {
         key: array
         for key, array in arrays.items()
         if key not in (DESCRIPTION_KEY, "errors")
         and not key.startswith(("checkpoint/", "history/"))
     }
-    return assembled(model, variables, _LAYOUT, source)
+    return assemble_weights(model, variables, _LAYOUT, source)

@@ -13,10 +13,10 @@ from densenet_jax.data.preprocessing import InputFormat, Normalization
 from densenet_jax.errors import UserError
 from densenet_jax.tasks import Classification
 from densenet_jax.weights import state_dicts
-from densenet_jax.weights.adapting import adapted_normalization
-from densenet_jax.weights.assembling import assembled
-from densenet_jax.weights.description import check_consistent, described, typed
-from densenet_jax.weights.weights import Weights, numbered
+from densenet_jax.weights.adapting import adapt_normalization
+from densenet_jax.weights.assembling import assemble_weights
+from densenet_jax.weights.description import check_consistent, parse_description, typed
+from densenet_jax.weights.weights import Weights, number_outputs
 
 HUB_PREFIX = "hf:"
 SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
@@ -37,13 +37,13 @@ def from_file(path: Path, source: str, config_path: Path | None = None) -> Weigh
     tensors, metadata = state_dicts.read(path, source)
     design, channels, outputs = state_dicts.inferred(tensors, source)
     if METADATA_KEY in metadata:
-        model = described(metadata[METADATA_KEY], source)
+        model = parse_description(metadata[METADATA_KEY], source)
         # The tensors decide the body, since these keys can hold no other.
         rates = {name: getattr(model.architecture, name) for name in DROPOUT_FIELDS}
         model = dataclasses.replace(model, architecture=dataclasses.replace(design, **rates))
     else:
         model = _configured(design, channels, outputs, config_path or path.with_name("config.json"))
-    return assembled(model, tensors, state_dicts.LAYOUT, source)
+    return assemble_weights(model, tensors, state_dicts.LAYOUT, source)
 
 
 def from_hub(source: str) -> Weights:
@@ -88,9 +88,9 @@ def _configured(design: Architecture, channels: int, outputs: int, config_path: 
         model = Weights(
             architecture=dataclasses.replace(design, pooling=settings.get("global_pool", "avg")),
             variables={},
-            task=Classification(names or numbered(outputs)),
+            task=Classification(names or number_outputs(outputs)),
             format=_input_format(settings, channels),
-            normalization=adapted_normalization(Normalization(mean, std), channels),
+            normalization=adapt_normalization(Normalization(mean, std), channels),
             names_known=bool(names),
         )
         check_consistent(model)
@@ -117,7 +117,7 @@ def _class_names(settings: dict[str, Any], outputs: int) -> tuple[str, ...]:
     if not (labels := settings.get("label_names")):
         return _imagenet_names() if outputs == _IMAGENET_CLASSES else ()
     if isinstance(labels, dict):
-        labels = [labels.get(number, number) for number in numbered(outputs)]
+        labels = [labels.get(number, number) for number in number_outputs(outputs)]
     if len(labels) != outputs:
         raise ValueError(f"it names {len(labels)} classes, and the weights have {outputs}")
     return tuple(map(str, labels))

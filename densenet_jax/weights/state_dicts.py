@@ -11,7 +11,7 @@ import numpy as np
 
 from densenet_jax.architectures import DenseNetArchitecture
 from densenet_jax.errors import UserError
-from densenet_jax.network import Variables
+from densenet_jax.nn.network import Variables
 from densenet_jax.weights.assembling import Layout, required
 
 EPSILON = 1e-5

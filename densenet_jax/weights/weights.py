@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from densenet_jax.architectures import Architecture
 from densenet_jax.data.preprocessing import InputFormat, Normalization
-from densenet_jax.network import Variables
+from densenet_jax.nn.network import Variables
 from densenet_jax.tasks import Task
 
 
@@ -18,6 +18,6 @@ class Weights:
     names_known: bool = True  # False if the file named no classes, so that they are just numbered.
 
 
-def numbered(count: int) -> tuple[str, ...]:
+def number_outputs(count: int) -> tuple[str, ...]:
     """Names for outputs that a file did not name."""
     return tuple(map(str, range(count)))

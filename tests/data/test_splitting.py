@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from densenet_jax.data.sources import as_dataset
-from densenet_jax.data.splitting import limited, with_test_split, with_validation_split
+from densenet_jax.data.splitting import limit_examples, with_test_split, with_validation_split
 from densenet_jax.errors import UserError
 
 
@@ -25,13 +25,13 @@ def test_data_sorted_by_class_is_held_out_in_proportion():
     tests = [with_test_split(dataset, 0.2, seed).test for seed in (0, 0, 1)]
     assert np.bincount(tests[0].targets).tolist() == [20, 12, 8]
     assert rows(tests[0]) == rows(tests[1]) != rows(tests[2])
-    assert np.bincount(limited(dataset, 10, None, 0).train.targets).tolist() == [5, 3, 2]
+    assert np.bincount(limit_examples(dataset, 10, None, 0).train.targets).tolist() == [5, 3, 2]
 
 
 def test_a_named_set_gives_its_first_examples_but_sorted_test_data_does_not():
     sorted_by_class = numbered(np.repeat([2, 0, 1], 20)).train
     dataset = replace(numbered(np.arange(60) % 3), name="cifar10", test=sorted_by_class)
-    few = limited(dataset, 6, 6, 0)
+    few = limit_examples(dataset, 6, 6, 0)
     assert rows(few.train) == list(range(6))
     assert np.bincount(few.test.targets).tolist() == [2, 2, 2]
 
@@ -44,7 +44,7 @@ def test_a_split_loses_no_example_and_no_class(sizes, fraction):
     assert sorted(rows(split.train) + rows(split.test)) == list(range(sum(sizes)))
     assert len(split.test) > 0
     assert set(split.train.targets) == set(range(len(sizes)))
-    assert set(limited(dataset, len(sizes), None, 0).train.targets) == set(range(len(sizes)))
+    assert set(limit_examples(dataset, len(sizes), None, 0).train.targets) == set(range(len(sizes)))
 
 
 def test_amounts_and_rare_labels_are_stratified_too():
@@ -67,4 +67,4 @@ def test_impossible_splits():
     with pytest.raises(UserError, match="below 1"):
         with_test_split(numbered([0, 1]), 1, 0)
     with pytest.raises(UserError, match="at least 1"):
-        limited(numbered([0, 1]), 0, None, 0)
+        limit_examples(numbered([0, 1]), 0, None, 0)

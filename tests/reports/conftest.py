@@ -7,27 +7,11 @@ import numpy as np
 import pytest
 
 import densenet_jax as dn
-from densenet_jax.cli.main import main
 from tests.weights.models import random_model
 
 # Three outputs for every task, so that all share one compiled program.
 FOR_SIGNALS = dn.architecture(blocks=(1,), growth_rate=2, stem_channels=4)
 ODD_NAMES = ("$x^$", "=1+1", "_猫")
-
-
-@pytest.fixture
-def command(capsys, tmp_path, monkeypatch):
-    """Runs in an empty folder, and returns standard output, or the one line of a refusal."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, status=0):
-        assert main([*map(str, arguments)]) == status
-        out, err = capsys.readouterr()
-        if status:
-            assert (out, err.count("\n")) == ("", 1)
-        return err if status else out
-
-    return run
 
 
 @pytest.fixture
@@ -46,7 +30,7 @@ def table(tmp_path):
         path = tmp_path / "data.csv"
         path.write_text("\n".join(",".join(map(str, row)) for row in rows), "utf-8")
         data = dn.load_dataset(path, task=task, target=header)
-        weights = random_model(FOR_SIGNALS, (8, 1), data.task.fitted(data.train.targets))
+        weights = random_model(FOR_SIGNALS, (8, 1), data.task.fit_to(data.train.targets))
         model = dn.Model(replace(weights, format=data.format))
         model.save(tmp_path / "model.npz")
         return SimpleNamespace(model=model, x=data.train.inputs, y=data.train.targets)

@@ -16,7 +16,7 @@ from tests.reports.reading import numbers, read_csv, texts
 from tests.weights.models import random_model
 
 EVALUATE = ("evaluate", "model.npz", "--dataset", "data.csv")
-LASAGNE = Path(__file__).parents[1] / "lasagne/fast_L10_k4"
+LASAGNE = Path(__file__).parents[1] / "oracles/lasagne/fast_L10_k4"
 
 
 def assert_retrieval(rows, true, predicted):

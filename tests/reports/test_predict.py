@@ -13,10 +13,11 @@ from PIL import Image
 
 import densenet_jax as dn
 from densenet_jax.data.preprocessing import InputFormat, Normalization
-from densenet_jax.inference import Runner
-from densenet_jax.reports import activation_maps, heatmaps
-from densenet_jax.reports.overlays import draw_maps
+from densenet_jax.reports import activation_maps
+from densenet_jax.reports.figures import heatmaps
+from densenet_jax.reports.figures.overlays import draw_maps
 from densenet_jax.reports.tables import write_csv
+from densenet_jax.runtime.inference import Runner
 from densenet_jax.tasks import Regression
 from tests.reports.reading import numbers, read_csv, texts
 from tests.weights.models import random_model

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import densenet_jax as dn
-from densenet_jax import inference
 from densenet_jax.data.sources import as_dataset
-from densenet_jax.network import is_head
+from densenet_jax.nn.network import is_head
+from densenet_jax.runtime import inference
 from tests.training.tiny import DESIGN, fit, separable
 
 X, Y = separable()

@@ -9,7 +9,8 @@ import pytest
 from densenet_jax.architectures import architecture
 from densenet_jax.data.preprocessing import InputFormat, Normalization
 from densenet_jax.errors import UserError
-from densenet_jax.networks import build_network, initial_variables
+from densenet_jax.networks import build_network
+from densenet_jax.nn.variables import initial_variables
 from densenet_jax.tasks import Classification
 from densenet_jax.weights.weights import Weights
 

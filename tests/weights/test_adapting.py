@@ -7,9 +7,9 @@ import pytest
 
 from densenet_jax.architectures import architecture
 from densenet_jax.data.preprocessing import InputFormat, Normalization
-from densenet_jax.networks import initial_variables
+from densenet_jax.nn.variables import initial_variables
 from densenet_jax.tasks import Classification, MultiLabel, Regression
-from densenet_jax.weights.adapting import adapted, adapted_normalization
+from densenet_jax.weights.adapting import adapt_normalization, adapt_variables
 from tests.weights.models import (
     PETS,
     PLAIN,
@@ -22,7 +22,7 @@ from tests.weights.models import (
 
 
 def adapt(model, design=PLAIN, task=PETS, shape=(8, 8, 3)):
-    variables, notes = adapted(model, design, task, InputFormat(shape), "fan-out", seed=7)
+    variables, notes = adapt_variables(model, design, task, InputFormat(shape), "fan-out", seed=7)
     return replace(model, architecture=design, variables=variables, task=task), notes
 
 
@@ -85,9 +85,9 @@ def test_another_channel_count_keeps_the_response_to_grey(old, new):
 
 def test_the_input_statistics_follow_the_stem():
     colour = Normalization((1.0, 2.0, 6.0), (4.0, 5.0, 9.0))
-    assert adapted_normalization(colour, 3) == colour
-    assert adapted_normalization(colour, 1) == Normalization((3.0,), (6.0,))
-    assert adapted_normalization(colour, 4) == Normalization((1, 2, 6, 1), (4, 5, 9, 4))
+    assert adapt_normalization(colour, 3) == colour
+    assert adapt_normalization(colour, 1) == Normalization((3.0,), (6.0,))
+    assert adapt_normalization(colour, 4) == Normalization((1, 2, 6, 1), (4, 5, 9, 4))
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from densenet_jax.architectures import architecture
-from densenet_jax.files import read_npz, write_npz
+from densenet_jax.files.npz import read_npz, write_npz
 from densenet_jax.tasks import MultiLabel
 from densenet_jax.weights import lasagne
 from densenet_jax.weights.exporting import export_weights
 from densenet_jax.weights.loading import load_weights
 from tests.weights.models import PLAIN, assert_refused, outputs, random_inputs, random_model
 
-RUNS = Path(__file__).parents[1] / "lasagne"
+RUNS = Path(__file__).parents[1] / "oracles/lasagne"
 FAST = RUNS / "fast_L10_k4" / "final.npz"
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from densenet_jax.architectures import architecture
 from densenet_jax.data.preprocessing import InputFormat, Normalization
 from densenet_jax.errors import UserError
-from densenet_jax.files import write_npz
+from densenet_jax.files.npz import write_npz
 from densenet_jax.tasks import MultiLabel, Regression
 from densenet_jax.weights.loading import load_weights
 from densenet_jax.weights.native import from_arrays, to_arrays

@@ -7,7 +7,7 @@ from safetensors.numpy import load_file
 
 from densenet_jax.data.dataset import read
 from densenet_jax.data.inputs import read_inputs
-from densenet_jax.files import read_npz
+from densenet_jax.files.npz import read_npz
 from densenet_jax.weights.exporting import export_weights
 from densenet_jax.weights.loading import load_weights
 from tests.weights.models import outputs

@@ -1,0 +1,1 @@
+"""Readers of users' own data, one file for each format."""

@@ -1,0 +1,91 @@
+"""Folders of pictures: `class/file`, or `train/`, `val/` and `test/` above that."""
+
+import unicodedata
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from densenet_jax.data.examples import Examples, Request, Source, is_picture, list_names
+from densenet_jax.data.readers.picture_stream import picture_source
+from densenet_jax.errors import UserError
+
+CLUTTER = frozenset({"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir"})
+SPLIT_FOLDERS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def entries(folder: Path) -> list[Path]:
+    """What `folder` holds, in order of name, without hidden files and systems' clutter."""
+    try:
+        paths = sorted(folder.iterdir(), key=lambda path: path.name)
+    except OSError as error:
+        raise UserError(f"cannot read {folder}: {error.strerror}") from error
+    return [path for path in paths if path.name[0] != "." and path.name.lower() not in CLUTTER]
+
+
+def find_pictures(folder: Path, skipped: list[Path], above: tuple[Path, ...] = ()) -> list[str]:
+    """The pictures at any depth. Other files are added to `skipped`."""
+    if folder.resolve() in above:
+        raise UserError(f"{folder} is a link to a folder that holds it; remove the link")
+    pictures = []
+    for path in entries(folder):
+        if path.is_dir():
+            pictures += find_pictures(path, skipped, (*above, folder.resolve()))
+        elif is_picture(path.name) and not path.is_fifo():
+            pictures.append(str(path))
+        else:
+            skipped.append(path)
+    return pictures
+
+
+def read_folder(root: Path, request: Request) -> Source:
+    skipped: list[Path] = []
+    splits = {}
+    for split, folder in _split_folders(root, skipped).items():
+        examples = _classes_in(folder, skipped)
+        if examples.classes:
+            splits[split] = examples
+        elif split == "train":
+            raise UserError(
+                f"{folder} has no folders of pictures; put each class's pictures in a folder of "
+                "its name, or give a CSV file that lists them"
+            )
+    source = picture_source(splits, request)
+    names = [path.relative_to(root) for path in skipped]
+    note = f"skipped {len(names):,} item(s) that are no class's pictures: {list_names(names)}"
+    return replace(source, notes=(*source.notes, note)) if names else source
+
+
+def _split_folders(root: Path, skipped: list[Path]) -> dict[str, Path]:
+    folders: dict[str, Path] = {}
+    others = []
+    for path in entries(root):
+        split = SPLIT_FOLDERS.get(path.name.lower()) if path.is_dir() else None
+        if split is None:
+            others.append(path)
+        elif folders.setdefault(split, path) != path:
+            raise UserError(f"{root} has both {folders[split].name} and {path.name}; keep one")
+    # A `train` that holds pictures and no folders is a class, beside `bus` and `car`.
+    if "train" not in folders or not any(map(Path.is_dir, entries(folders["train"]))):
+        if folders and not any(map(Path.is_dir, others)):
+            raise UserError(f"{root} has no train/ with a folder for each class; add one")
+        return {"train": root}
+    skipped += others
+    return folders
+
+
+def _classes_in(folder: Path, skipped: list[Path]) -> Examples:
+    by_class: dict[str, list[str]] = {}
+    for path in entries(folder):
+        if path.is_dir() and (pictures := find_pictures(path, skipped, (folder.resolve(),))):
+            name = unicodedata.normalize("NFC", path.name)  # macOS decomposes.
+            by_class.setdefault(name, []).extend(pictures)
+        else:
+            skipped.append(path)
+    paths = np.array([path for pictures in by_class.values() for path in pictures], object)
+    labels = np.repeat(np.arange(len(by_class)), np.array([*map(len, by_class.values())], int))
+    return Examples(str(folder), paths, labels, tuple(by_class))

@@ -1,0 +1,179 @@
+"""Many pictures: checked once before training, then decoded whenever they are needed."""
+
+import hashlib
+import os
+import warnings
+import zlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from densenet_jax.data.dataset import Augmentation, Stream
+from densenet_jax.data.examples import Examples, Request, Source
+from densenet_jax.data.preprocessing import InputFormat
+from densenet_jax.data.readers.pictures import Picture, centre_view, decode, opened, random_view
+from densenet_jax.errors import UserError
+
+SMALL_SIDE = 64  # Pictures up to this size keep theirs; photographs are brought down to it.
+MAX_IMAGE_SIZE = 4096
+CENTRE_FRACTION = 0.875
+THREADS = min(32, os.cpu_count() or 1)
+LONGEST_RUN = 16  # Pictures that a thread takes at once.
+MOST_FAULTS_NAMED = 100
+FACTS = np.dtype(
+    [("height", "i4"), ("width", "i4"), ("mode", "U3"), ("several", "?"), ("checksum", "u4")]
+)
+
+
+@dataclass(eq=False)
+class Pictures(Stream):
+    pictures: Any  # Gives the Picture at a position.
+    origin: str
+    positions: np.ndarray
+    checksums: np.ndarray  # By position.
+    format: InputFormat
+    dtype: np.dtype
+    photographs: bool  # Whether ImageNet's augmentation suits them.
+
+    def __post_init__(self) -> None:
+        self.shape = (len(self.positions), *self.format.shape)
+
+    def read(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> np.ndarray:
+        positions = self.positions[indices].tolist()
+        batch = np.empty((len(positions), *self.format.shape), self.dtype)
+
+        def fill(row: int) -> None:
+            picture = self.pictures[positions[row]]
+            try:
+                if seeds is not None and self.photographs:
+                    batch[row] = random_view(picture, self.format, int(seeds[row]))
+                else:
+                    batch[row] = centre_view(picture, self.format)
+            except OSError as error:
+                fault = _fault(picture, self.origin, positions[row], error)
+                raise UserError(f"cannot read {fault} any more; put it back") from error
+
+        _in_threads(fill, len(positions))
+        return batch
+
+    def __getitem__(self, indices: np.ndarray) -> Self:
+        return replace(self, positions=self.positions[indices])
+
+    def fingerprint(self) -> bytes:
+        content = repr(self.format).encode() + self.checksums[self.positions].tobytes()
+        return hashlib.sha256(content).digest()
+
+
+def picture_source(splits: dict[str, Examples], request: Request) -> Source:
+    """A source of `splits`, whose `inputs` are sequences of Pictures until now."""
+    _check_request(request, splits["train"].origin)
+    faults: list[str] = []
+    facts = {split: _inspect(part.inputs, part.origin, faults) for split, part in splits.items()}
+    if faults:
+        more = " and more" if len(faults) > MOST_FAULTS_NAMED else ""
+        raise UserError(
+            f"{len(faults):,} picture(s) cannot be read; replace or remove "
+            f"{', '.join(faults[:MOST_FAULTS_NAMED])}{more}"
+        )
+    every = np.concatenate(list(facts.values()))
+    height, width = (int(np.median(facts["train"][side])) for side in ("height", "width"))
+    photographs = max(height, width) > SMALL_SIDE
+    own = InputFormat((height, width, 3 if "RGB" in facts["train"]["mode"] else 1))
+    format = _chosen_format(request, own, photographs)
+    dtype = np.dtype(np.float32 if "F" in every["mode"] else np.uint8)
+    notes = []
+    if not request.format and not request.image_size:
+        size = "x".join(map(str, format.shape[:2]))
+        notes.append(f"pictures of about {height}x{width} are read at {size}; see --image-size")
+    if several := every["several"].sum():
+        notes.append(f"{several:,} picture(s) have several frames; the first is used")
+    streams = {}
+    for split, part in splits.items():
+        checksums = facts[split]["checksum"].copy()
+        positions = np.arange(len(checksums))
+        stream = Pictures(
+            part.inputs, part.origin, positions, checksums, format, dtype, photographs
+        )
+        streams[split] = replace(part, inputs=stream)
+    return Source(
+        streams,
+        format,
+        augmentation=Augmentation() if photographs else None,
+        augment_by_default=photographs,
+        notes=tuple(notes),
+    )
+
+
+def _check_request(request: Request, origin: str) -> None:
+    if request.image_size is not None and not 1 <= request.image_size <= MAX_IMAGE_SIZE:
+        raise UserError(f"--image-size must be 1 to {MAX_IMAGE_SIZE}, not {request.image_size}")
+    format = request.format
+    if format and (len(format.shape) != 3 or format.shape[-1] not in (1, 3) or not format.pixels):
+        raise UserError(
+            f"{origin}: the model was trained on arrays of shape {format.shape} that are not "
+            "pictures on a scale of 0 to 255; give it arrays like those"
+        )
+
+
+def _chosen_format(request: Request, own: InputFormat, photographs: bool) -> InputFormat:
+    """The flag's size, else the model's, else one that suits the pictures."""
+    format = request.format or own
+    if photographs and not request.format:
+        shape = (SMALL_SIDE, SMALL_SIDE, own.shape[-1])
+        format = InputFormat(shape, round(SMALL_SIDE / CENTRE_FRACTION))
+    if not (size := request.image_size):
+        return format
+    short_side = format.short_side and round(format.short_side * size / min(format.shape[:2]))
+    return replace(format, shape=(size, size, format.shape[-1]), short_side=short_side)
+
+
+def _inspect(pictures: Any, origin: str, faults: list[str]) -> np.ndarray:
+    """FACTS of each picture. Only decoding finds a file that is cut off."""
+    facts = np.zeros(len(pictures), FACTS)
+    broken: dict[int, str] = {}
+
+    def inspect(position: int) -> None:
+        picture = pictures[position]
+        try:
+            with opened(picture) as file:
+                size = file.size
+                several = file.format != "MPO" and getattr(file, "is_animated", False)
+                if file is not picture:
+                    file.draft(None, (1, 1))
+                image = decode(file)
+                width, height = size if image.size == file.size else size[::-1]
+            facts[position] = height, width, image.mode, several, zlib.crc32(image.tobytes())
+        except Exception as error:  # Pillow's decoders have no one error for a broken file.
+            broken[position] = _fault(picture, origin, position, error)
+
+    with warnings.catch_warnings(action="ignore"):  # Of odd metadata, which we do not use.
+        _in_threads(inspect, len(pictures))
+    faults += [broken[position] for position in sorted(broken)]
+    return facts
+
+
+def _fault(picture: Picture, origin: str, position: int, error: Exception) -> str:
+    cause = getattr(error, "strerror", None) or error
+    if isinstance(error, UnidentifiedImageError):
+        cause = "empty or not a picture"
+    elif isinstance(error, Image.DecompressionBombError):
+        cause = f"over {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels"
+    name = repr(picture) if isinstance(picture, str) else f"{origin}, row {position}"
+    return f"{name} ({cause})"
+
+
+def _in_threads(job: Callable[[int], None], count: int) -> None:
+    """Do `job` for 0 to `count`. Pillow lets go of the interpreter while it works."""
+    # Handing out a small picture costs about as much as decoding it, so threads take runs of them.
+    length = max(1, min(LONGEST_RUN, count // (4 * THREADS)))
+
+    def run(start: int) -> None:
+        for index in range(start, min(start + length, count)):
+            job(index)
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(run, range(0, count, length)))

@@ -1,0 +1,181 @@
+"""Tables with one example a row: signals (CSV, TSV, UCR text), or lists of picture files."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from densenet_jax.data.columns import column_key
+from densenet_jax.data.examples import Examples, Request, Source, is_picture, list_names
+from densenet_jax.data.readers.cells import SAMPLE_ROWS, Table, label_array, read_table
+from densenet_jax.data.readers.picture_stream import picture_source
+from densenet_jax.data.readers.series import Series, without_padding
+from densenet_jax.data.targets import MISSING, number
+from densenet_jax.errors import UserError
+
+TARGET_NAMES = ("label", "class", "target")
+# A row number says nothing about a signal, and gives the class away if the table is sorted.
+IDENTIFIER = re.compile(r"|index|unnamed: 0|(.*[ _])?id")
+WORD_OR_DATE = re.compile(r"[^\W\d]|\d+([-/.])\d+\1\d\d+($|[ T])|\d+[- ][^\W\d]{3,}[- ]\d\d")
+UCR_NAME = re.compile(r".*_(TRAIN|TEST)")
+
+
+def read_tabular(path: Path, request: Request) -> Source:
+    columns = request.format.columns if request.format else ()
+    table = read_table(path, (*TARGET_NAMES, *request.target, *request.usual_target, *columns))
+    sample = [cells for _, cells in islice(table.full_rows(), SAMPLE_ROWS)]
+    files = [column for column, cell in enumerate(sample[0]) if is_picture(cell)]
+    targets = _target_columns(table, request, sample, files)
+    target_columns = tuple(table.names[column] for column in targets)
+    if files:
+        source = _picture_list(table, request, files, targets)
+    else:
+        source = _signals(table, request, _input_columns(table, request, sample, targets), targets)
+    notes = [f"{path}: skipped {table.title_lines} title line(s)"] if table.title_lines else []
+    if targets and not table.header and target_columns != request.usual_target:
+        notes.append(f"{path} has no header; the target is column {', '.join(target_columns)}")
+    return replace(
+        source,
+        format=replace(source.format, target_columns=target_columns),
+        target_names=target_columns if table.header else (),
+        notes=(*notes, *source.notes),
+    )
+
+
+def _find(table: Table, wanted: Sequence[str]) -> list[int | None]:
+    """The column of each name, whatever its letter case."""
+    if not wanted:
+        return []
+    exact = {name: column for column, name in enumerate(table.names)}
+    alike = {key: column for column, key in enumerate(table.keys)}
+    exact_counts, alike_counts = Counter(table.names), Counter(table.keys)
+    for name in wanted:
+        if (exact_counts[name] or alike_counts[column_key(name)]) > 1:
+            raise UserError(f"{table.path} has several columns named {name!r}; rename them")
+    return [exact.get(name, alike.get(column_key(name))) for name in wanted]
+
+
+def _require(table: Table, wanted: Sequence[str], mend: str) -> list[int]:
+    found = _find(table, wanted)
+    if missing := [name for name, column in zip(wanted, found, strict=True) if column is None]:
+        raise UserError(
+            f"{table.path} has no column {list_names(missing)} "
+            f"(it has {list_names(table.names)}); {mend}"
+        )
+    return [column for column in found if column is not None]
+
+
+def _target_columns(
+    table: Table, request: Request, sample: list[list[str]], files: list[int]
+) -> list[int]:
+    usual = [column for column in _find(table, request.usual_target) if column is not None]
+    if request.target:
+        chosen = _require(table, request.target, "check --target")
+        return usual if sorted(usual) == sorted(chosen) else chosen  # In the model's order.
+    if not request.labelled and (files or _is_bare(table, request, sample)):
+        return []
+    if usual and (len(usual) == len(request.usual_target) or not request.labelled):
+        return usual
+    if table.header:
+        named = [column for column in _find(table, TARGET_NAMES) if column is not None]
+        if len(named) == 1 or not request.labelled:
+            return named
+        raise UserError(
+            f"{table.path}: name the target column with --target; "
+            f"its {table.width} columns run from {table.header[0]!r} to {table.header[-1]!r}"
+        )
+    if request.format and request.format.columns:  # Its target may have been in any column.
+        raise UserError(
+            f"{table.path} has no header, unlike the training table, so its target cannot be "
+            "told from its inputs; add the header"
+        )
+    first = 1 if files == [0] else 0
+    if first < table.width and _holds_classes(sample, first):
+        return [first]
+    raise UserError(
+        f"{table.path} has no header and its first column holds no classes; give the target "
+        f"column's number with --target (the last is {table.width})"
+    )
+
+
+def _holds_classes(sample: list[list[str]], column: int) -> bool:
+    return all((number(cells[column]) or 0) % 1 == 0 for cells in sample)
+
+
+def _is_bare(table: Table, request: Request, sample: list[list[str]]) -> bool:
+    """Whether a table to predict on has neither a header nor a target."""
+    if table.header or request.format is None:
+        return False
+    if request.format.stretch:
+        return not _holds_classes(sample, 0)
+    return table.width <= request.format.shape[0]
+
+
+def _input_columns(
+    table: Table, request: Request, sample: list[list[str]], targets: list[int]
+) -> list[int]:
+    if table.header and request.format and request.format.columns:
+        inputs = _require(table, request.format.columns, "the training data had it")
+        if leaked := [table.header[column] for column in sorted({*targets} & {*inputs})]:
+            raise UserError(
+                f"{table.path}: {list_names(leaked)} is an input; choose another --target"
+            )
+        return inputs
+    inputs = sorted({*range(table.width)} - {*targets})
+    if table.header:
+        names = [table.header[column] for column in inputs if _measures(table, column, sample)]
+        inputs = _require(table, names, "rename it")
+    if not inputs:
+        raise UserError(f"{table.path} has no columns of numbers beside the target")
+    return inputs
+
+
+def _measures(table: Table, column: int, sample: list[list[str]]) -> bool:
+    """False for a column of identifiers, remarks or dates. One of mistyped numbers is an input."""
+    if IDENTIFIER.fullmatch(table.keys[column]):
+        return False
+    cells = (row[column] for row in sample if row[column].lower() not in MISSING)
+    first = next(cells, None)
+    return first is None or not (WORD_OR_DATE.match(first) and all(map(WORD_OR_DATE.match, cells)))
+
+
+def _signals(table: Table, request: Request, inputs: list[int], targets: list[int]) -> Source:
+    columns = tuple(table.names[column] for column in inputs)
+    # The UCR archive fills its shorter series up with NaN.
+    stretch = request.format and request.format.stretch
+    padded = not table.header and (stretch or UCR_NAME.fullmatch(table.path.stem))
+    series, labels = Series(table.path, columns), []
+    for line, cells in table.full_rows():
+        values = [cells[column] for column in inputs]
+        series.add(line, [without_padding(values) if padded else values])
+        labels += [cells[column] for column in targets]
+    lines = series.lines
+    array, format, notes = series.stacked(request.format)
+    if table.header and not format.columns:  # A model's own spelling of them stays.
+        format = replace(format, columns=columns)
+    used = {*inputs, *targets}
+    if unused := [name for column, name in enumerate(table.names) if column not in used]:
+        notes = (*notes, f"{table.path}: columns not used: {list_names(unused)}")
+    examples = Examples(str(table.path), array, label_array(labels, table.path, lines), rows=lines)
+    return Source({"train": examples}, format, notes=notes, series=bool(padded))
+
+
+def _picture_list(table: Table, request: Request, files: list[int], targets: list[int]) -> Source:
+    if len(files) > 1:
+        names = [table.names[column] for column in files]
+        raise UserError(f"{table.path} lists pictures in the columns {list_names(names)}; keep one")
+    paths, labels, lines = [], [], []
+    for line, cells in table.full_rows():
+        if not cells[files[0]]:
+            raise UserError(f"{table.path}, row {line} names no picture; add one or remove the row")
+        paths.append(str(table.path.parent / cells[files[0]].replace("\\", "/")))
+        labels += [cells[column] for column in targets]
+        lines.append(line)
+    examples = Examples(
+        str(table.path), np.array(paths, object), label_array(labels, table.path, lines), rows=lines
+    )
+    return picture_source({"train": examples}, request)

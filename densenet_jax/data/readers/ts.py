@@ -1,0 +1,64 @@
+"""The `.ts` format of the UEA and Monash archives: `@` settings, then `channel:channel:target`."""
+
+from pathlib import Path
+
+from densenet_jax.data.examples import Examples, Request, Source, list_names
+from densenet_jax.data.readers.cells import label_array, read_lines
+from densenet_jax.data.readers.series import Series, without_padding
+from densenet_jax.errors import UserError
+
+
+def read_ts(path: Path, request: Request) -> Source:
+    settings, rows = _sections(path)
+
+    def enabled(name: str) -> bool:
+        return [word.lower() for word in settings.get(name, [])[:1]] == ["true"]
+
+    if enabled("@timestamps"):
+        raise UserError(f"{path} has time stamps; resample it to even steps and save it without")
+    kind = "classification" if enabled("@classlabel") else "regression"
+    labelled = enabled("@classlabel") or enabled("@targetlabel")
+    if request.labelled and not labelled:
+        raise UserError(f"{path} has no targets; it needs @classLabel true or @targetLabel true")
+    series, labels = Series(path), []
+    for line, text in rows.items():
+        channels = text.split(":")
+        labels.append(channels.pop().strip() if labelled else "")
+        if not channels:
+            raise UserError(f"{path}, row {line} has no target after a colon; is the file cut off?")
+        series.add(line, [without_padding(channel.split(",")) for channel in channels])
+    lines = series.lines
+    inputs, format, notes = series.stacked(request.format, enabled("@equallength"))
+    declared = settings["@classlabel"][1:] if request.labelled and kind == "classification" else []
+    if declared:
+        labels = _as_declared(labels, declared, path, lines)
+    examples = Examples(str(path), inputs, label_array(labels, path, lines), rows=lines)
+    return Source({"train": examples}, format, kind, notes=notes, series=True)
+
+
+def _sections(path: Path) -> tuple[dict[str, list[str]], dict[int, str]]:
+    """The settings by lower-case name, and the lines of data by number."""
+    settings: dict[str, list[str]] = {}
+    rows = {}
+    for line, text in enumerate(map(str.strip, read_lines(path)), 1):
+        if not text or text.startswith(("#", "%")):
+            continue
+        if "@data" in settings:
+            rows[line] = text
+        else:
+            name, *words = text.split()
+            settings[name.lower()] = words
+    if not rows:
+        raise UserError(f"{path} has no examples after a line @data; is it a whole .ts file?")
+    return settings, rows
+
+
+def _as_declared(labels: list[str], declared: list[str], path: Path, lines: list[int]) -> list[str]:
+    spellings = {name.casefold(): name for name in declared} | {name: name for name in declared}
+    for label, line in zip(labels, lines, strict=True):
+        if label not in spellings and label.casefold() not in spellings:
+            raise UserError(
+                f"{path}, row {line}: the class {label!r} is not among those of @classLabel "
+                f"({list_names(declared)}); mend one or the other"
+            )
+    return [spellings.get(label) or spellings[label.casefold()] for label in labels]

@@ -1,0 +1,1 @@
+"""Users' files: finding them, reading them safely, and writing them without losing anything."""

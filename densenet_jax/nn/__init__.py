@@ -1,0 +1,1 @@
+"""What the Flax modules share: their base class, their layers, and their variables' shapes."""

@@ -1,0 +1,124 @@
+"""A network's stages and the shapes of its variables, by arithmetic: tracing would take seconds.
+
+Every layer checks the shapes that it is given, so this cannot drift from the networks unnoticed.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from densenet_jax.architectures import (
+    WIDE_GROUPS,
+    Architecture,
+    DenseNetArchitecture,
+    WideResNetArchitecture,
+)
+from densenet_jax.nn.initialization import Shape
+
+
+@dataclass
+class Stage:
+    """Counts are for one example."""
+
+    name: str
+    pixels: int  # That each of its kernels is applied at.
+    shape: Shape = ()  # Of its output: [*spatial, channels].
+    layers: dict[str, dict[str, Shape]] = field(default_factory=dict)
+
+    @property
+    def kernels(self) -> list[Shape]:
+        return [layer["kernel"] for layer in self.layers.values() if "kernel" in layer]
+
+    @property
+    def parameters(self) -> int:
+        return sum(math.prod(shape) for layer in self.layers.values() for shape in layer.values())
+
+    @property
+    def flops(self) -> int:
+        """Of a forward pass's convolutions and dense layers; a multiply-add is two."""
+        return 2 * self.pixels * sum(map(math.prod, self.kernels))
+
+    def add_norm(self, name: str, channels: int) -> None:
+        self.layers[f"{name}_norm"] = {"scale": (channels,), "shift": (channels,)}
+
+    def add_conv(self, name: str, kernel: Shape) -> None:
+        self.layers[f"{name}_conv"] = {"kernel": kernel}
+
+    def add_unit(self, name: str, kernel: Shape) -> None:
+        self.add_norm(name, kernel[-2])
+        self.add_conv(name, kernel)
+
+
+def outline(design: Architecture, input_shape: Shape, outputs: int) -> list[Stage]:
+    """The stages of `design` for examples [*spatial, channels]."""
+    design.check_input(input_shape)
+    stem = _stem(design, input_shape)
+    if isinstance(design, DenseNetArchitecture):
+        body = [stem, *_dense_blocks(design, stem.shape)]
+    else:
+        body = [stem, *_wide_groups(design, stem.shape)]
+    return [*body, _head(design, body[-1].shape, outputs)]
+
+
+def _stem(design: Architecture, shape: Shape) -> Stage:
+    sides, channels = shape[:-1], design.stem_channels
+    large = isinstance(design, DenseNetArchitecture) and design.stem == "imagenet"
+    sides = _strided(sides, 2) if large else sides
+    stage = Stage("stem", math.prod(sides), (*_strided(sides, 2 if large else 1), channels))
+    stage.add_conv(
+        "stem", (*(7 if large else design.kernel_size,) * len(sides), shape[-1], channels)
+    )
+    if large:
+        stage.add_norm("stem", channels)
+    return stage
+
+
+def _dense_blocks(design: DenseNetArchitecture, shape: Shape) -> Iterator[Stage]:
+    sides, channels, growth = shape[:-1], shape[-1], design.growth_rate
+    point, window = (1,) * len(sides), (design.kernel_size,) * len(sides)
+    for block, layers in enumerate(design.blocks, 1):
+        stage = Stage(f"block{block}", math.prod(sides), (*sides, channels + layers * growth))
+        for layer in range(1, layers + 1):
+            name, inputs = f"block{block}_layer{layer}", channels
+            if design.bottleneck:
+                inputs = design.bottleneck_channels
+                stage.add_unit(f"{name}_bottleneck", (*point, channels, inputs))
+            stage.add_unit(name, (*window, inputs, growth))
+            channels += growth
+        yield stage
+        if block < len(design.blocks):
+            sides, kept = tuple(side // 2 for side in sides), design.transition_channels(channels)
+            stage = Stage(f"transition{block}", stage.pixels, (*sides, kept))
+            stage.add_unit(stage.name, (*point, channels, kept))
+            channels = kept
+            yield stage
+
+
+def _wide_groups(design: WideResNetArchitecture, shape: Shape) -> Iterator[Stage]:
+    sides, inputs = shape[:-1], shape[-1]
+    point, window = (1,) * len(sides), (design.kernel_size,) * len(sides)
+    for group, (narrow, stride) in enumerate(WIDE_GROUPS, 1):
+        sides, channels = _strided(sides, stride), narrow * design.width
+        stage = Stage(f"group{group}", math.prod(sides), (*sides, channels))
+        if stride > 1 or inputs != channels:
+            stage.add_conv(f"group{group}_block1_shortcut", (*point, inputs, channels))
+        for block in range(1, design.blocks_per_group + 1):
+            stage.add_unit(f"group{group}_block{block}_first", (*window, inputs, channels))
+            stage.add_unit(f"group{group}_block{block}_second", (*window, channels, channels))
+            inputs = channels
+        yield stage
+
+
+def _head(design: Architecture, shape: Shape, outputs: int) -> Stage:
+    stage = Stage("head", 1, (outputs,))
+    stage.add_norm("final", shape[-1])
+    features = math.prod(shape) if design.pooling == "flatten" else shape[-1]
+    for number, kernel in enumerate(pairwise((features, *design.head_units, outputs)), 1):
+        name = f"head_hidden{number}" if number <= len(design.head_units) else "head_output"
+        stage.layers[name] = {"kernel": kernel, "bias": kernel[1:]}
+    return stage
+
+
+def _strided(sides: Shape, stride: int) -> Shape:
+    return tuple(-(-side // stride) for side in sides)

@@ -1,0 +1,1 @@
+"""The papers' published results: their rows, running them, and comparing ours with them."""

@@ -1,0 +1,1 @@
+"""Where and how the work runs: devices, hosts, memory, compiled programs and signals."""

@@ -1,0 +1,169 @@
+"""The papers' rows. Runs are planned by the real code, and only the training is left out."""
+
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import densenet_jax as dn
+from densenet_jax import api
+from densenet_jax.cli.narrator import Narrator
+from densenet_jax.data import sources
+from densenet_jax.data.dataset import Stream
+from densenet_jax.data.examples import Examples, Source
+from densenet_jax.data.preprocessing import InputFormat
+from densenet_jax.papers.comparison import compare
+from densenet_jax.papers.published import ROWS, find_row, nearest_row
+from densenet_jax.training import plan as planning
+from densenet_jax.training.context import describe_context
+
+SIZES = {"cifar10": (50_000, 10_000), "cifar100": (50_000, 10_000), "svhn": (604_388, 26_032)}
+ROW = "L40-k12-C10+"
+
+
+class Blank(Stream):
+    dtype = np.dtype(np.uint8)
+
+    def __init__(self, count):
+        self.shape = (count, 32, 32, 3)
+
+    def read(self, indices, seeds=None):
+        return np.zeros((len(indices), *self.shape[1:]), self.dtype)
+
+    def __getitem__(self, indices):
+        return Blank(len(indices))
+
+    def fingerprint(self):
+        return b""
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """The histories of all runs so far. Seed s ends at an error of 5 + s percent."""
+    histories = []
+
+    def train(plan, outputs, *_):
+        epochs = plan.recipe.epochs
+        test = {"examples": len(plan.dataset.test), "error": (5 + plan.options.seed) / 100}
+        parts = np.ones((epochs, 2)), ("training loss", "L2 loss"), *np.ones((2, epochs))
+        histories.append(dn.History(*parts, plan.settings, describe_context(plan), test))
+        if outputs.errors:
+            histories[-1].save(outputs.errors)
+
+    for name, sizes in SIZES.items():
+        splits = {
+            split: Examples(name, Blank(size), np.arange(size) % 2, ("a", "b"))
+            for split, size in zip(("train", "test"), sizes, strict=True)
+        }
+        source = Source(splits, InputFormat((32, 32, 3)))
+        monkeypatch.setitem(sources.NAMED, name, lambda _, source=source: source)
+    monkeypatch.setattr(api, "train", train)
+    monkeypatch.setattr(planning, "initial_variables", lambda *_: {})
+    monkeypatch.setattr("densenet_jax.runtime.placement.free_memory", lambda _: 1 << 50)
+    monkeypatch.setattr(Narrator, "finished", lambda *_: None)
+    return histories
+
+
+def line_of(out, name):
+    return " ".join(next(x for x in out.splitlines() if x.split()[:1] == [name]).split()[1:])
+
+
+def test_each_printed_command_and_each_job_is_a_run_of_its_row(command, runs):
+    out = command("reproduce")
+    assert out.count("not yet run") == len(ROWS) == 27 + 2 + 12
+    assert not Path("results").exists()
+    for row in ROWS:
+        command(*shlex.split(line_of(out.partition("Commands:")[2], row.name))[1:])
+        assert nearest_row(runs[-1]) == (row, [])
+        assert row.facts.keys() - runs[-1].settings.keys() == {"dataset", "test_examples"}
+        dn.reproduce(row.name, results=row.name)
+        assert runs[-1].settings == runs[-2].settings
+
+
+def test_the_originals_commands_fill_their_rows(command, runs):
+    Path("results").mkdir()
+    command("train", "--formulation", "standard", "--save-errors", "results/a")
+    command("train", "--no-augment", "--dropout", 0.2, "--seed", 2, "--save-errors", "results/b")
+    out = command("reproduce")
+    assert line_of(out, ROW) == "5.24 5.4 5.00 (1 seed)"
+    assert line_of(out, "L40-k12-C10") == "7.00 6.5 7.00 (1 seed)"
+    assert line_of(out, "L40-k12-SVHN") == "*1.79 not yet run"
+
+
+def test_finished_seeds_are_skipped_and_counted_once_whatever_their_names(command, runs):
+    command("reproduce", ROW.lower())
+    Path(f"results/{ROW}_seed-0.npz").rename("results/renamed.npz")
+    runs[0].save("results/second copy.npz")
+    out = command("reproduce", ROW, "--seeds", 3)
+    assert [run.settings["seed"] for run in runs] == [0, 1, 2]
+    assert line_of(out, ROW) == "5.24 5.4 6.00 +- 1.00 (3 seeds)"
+    assert "repeats seed 0" in out
+
+
+def test_a_shortened_run_is_finished_but_fills_no_row(command, runs):
+    for _ in range(2):
+        out = command("reproduce", ROW, "--epochs", 3, "--train-limit", 50, "--test-limit", 9)
+    assert len(runs) == 1
+    assert line_of(out, ROW).endswith("not yet run")
+    assert f"shortened {ROW} (training examples 50, not 50000;" in out
+    runs[0].save(f"results/{ROW}_seed-0.npz")
+    assert compare("results").errors == {}
+    assert "rename it" in command("reproduce", ROW, status=2)
+
+
+@pytest.mark.parametrize(
+    ("flags", "label"),
+    [
+        ("--epochs 299", f"shortened {ROW} (epochs 299, not 300)"),
+        ("--validate", f"shortened {ROW} (training examples 45000, not 50000)"),
+        ("--test-limit 100", f"shortened {ROW} (test examples 100, not 10000)"),
+        ("--eta 0.2", f"changed {ROW} (learning rate 0.2, not 0.1)"),
+        ("--precision bfloat16", f"changed {ROW} (precision bfloat16, not float32)"),
+        ("--pooling max", f"changed {ROW} (pooling max, not avg)"),
+        ("--recipe quick --epochs 9", "recipe quick, not"),
+        ("-L 16 -k 8 --epochs 3", "after 3 epochs; no table has DenseNet L=16 k=8"),
+    ],
+)
+def test_other_runs_are_labelled(command, runs, flags, label):
+    command("train", *flags.split(), "--save-errors", "run.npz")
+    found = compare(".")
+    assert found.errors == {}
+    assert label in found.others["run.npz"]
+
+
+def test_unfinished_foreign_and_broken_files_fill_no_row(command, runs):
+    command("train")
+    Path("weights").mkdir()
+    replace(runs[0], test={}).save("weights/a.checkpoint.npz")
+    np.savez("original.npz", errors=np.full((300, 4), 0.054))
+    Path("\x1bbroken.npz").write_text("text")
+    out = command("reproduce", "--results", ".")
+    assert out.count("not yet run") == len(ROWS)
+    for label in (f"unfinished {ROW}", "5.40% after 300 epochs; the file holds no", r"\x1bbroken"):
+        assert label in out
+
+
+def test_refusals(command, runs):
+    assert "ImageNet" in command("reproduce", "densenet121", status=2)
+    assert "lists them" in command("reproduce", ROW, "other", status=2)
+    assert "above 0" in command("reproduce", ROW, "--seeds", 0, status=2)
+    with pytest.raises(dn.UserError, match="learning_rate"):
+        dn.reproduce(ROW, learning_rate=1)
+    assert not runs
+
+
+def test_the_manual_holds_the_same_figures():
+    manual = (Path(__file__).parents[2] / "docs/reproducing.md").read_text("utf-8")
+    table = [line.split("|")[1:-1] for line in manual.splitlines() if line.startswith("| `")]
+    columns = ("C10", "C10+", "C100", "C100+", "SVHN")
+    listed = {
+        find_row(f"{name.strip(' `')}-{column}"): cell.strip()
+        for name, *cells in table
+        if len(cells) == len(columns)
+        for column, cell in zip(columns, cells, strict=True)
+        if cell.strip()
+    }
+    rows = [row for row in ROWS if not row.name.endswith("-paper")]
+    assert listed == {row: f"{row.paper:.2f}{'†' * row.second_hand}" for row in rows}
