@@ -40,7 +40,7 @@ class Case:
 
     def untrained_model(self, formulation: Any = "fast") -> "Model":
         # Imported here, since JAX must stay out of the peer's process.
-        from densenet_jax.data.preprocessing import InputFormat, Normalization
+        from densenet_jax.data.description import DataDescription, InputFormat, Normalization
         from densenet_jax.model import Model
         from densenet_jax.nn.variables import initial_variables
         from densenet_jax.tasks import Classification
@@ -49,9 +49,11 @@ class Case:
         weights = Weights(
             self.architecture,
             initial_variables(self.architecture, self.shape, CLASSES, "fan-in", seed=0),
-            Classification(number_outputs(CLASSES)),
-            InputFormat(self.shape),
-            Normalization((128.0,), (64.0,)),
+            DataDescription(
+                InputFormat(self.shape),
+                Classification(number_outputs(CLASSES)),
+                Normalization((128.0,), (64.0,)),
+            ),
         )
         return Model(weights, formulation, self.precision)
 

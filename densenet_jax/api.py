@@ -109,7 +109,7 @@ def _gathered(
         data = _read_for(loaded, data, task=task, test=test_path, **reading)
     elif unused := [name for name, value in reading.items() if value is not None]:
         raise UserError(f"{unused[0]} is for data that is given by name or path: leave it out")
-    dataset = as_dataset(data, val, task=task, format=loaded.format if loaded else None)
+    dataset = as_dataset(data, val, task=task, format=loaded.data.format if loaded else None)
     if task not in (None, dataset.task.kind):
         raise UserError(
             f"{dataset.name} was read for {dataset.task.kind}: tell load_dataset the task"
@@ -135,7 +135,7 @@ def _files_of(source: PathLike) -> list[PathLike]:
 
 def _read_for(weights: Weights | None, source: PathLike, **options: Any) -> Dataset:
     """Pictures as `weights` saw theirs, and a table's columns in their order if they are theirs."""
-    format = weights.format if weights else None
+    format = weights.data.format if weights else None
     if format and format.pixels and len(format.shape) == 3 and format.shape[-1] in (1, 3):
         return load_dataset(source, format=format, **options)
     dataset = load_dataset(source, **options)

@@ -9,7 +9,7 @@ import numpy as np
 
 from densenet_jax.architectures import Architecture
 from densenet_jax.data.dataset import Dataset, Inputs, Split
-from densenet_jax.data.preprocessing import InputFormat, Normalization
+from densenet_jax.data.description import InputFormat, Normalization
 from densenet_jax.data.readers.arrays import check_scale
 from densenet_jax.data.sources import as_dataset, load_dataset
 from densenet_jax.data.statistics import CIFAR10_NORMALIZATION, measure_normalization
@@ -47,7 +47,7 @@ class Model:
 
     @property
     def task(self) -> Task:
-        return self.weights.task
+        return self.weights.data.task
 
     @property
     def variables(self) -> Variables:
@@ -63,12 +63,12 @@ class Model:
     @property
     def normalization(self) -> Normalization:
         """The weights' own input statistics, or CIFAR-10's for a Lasagne file."""
-        if self.weights.normalization is None and self.weights.format.shape[-1] != 3:
+        if self.weights.data.normalization is None and self.weights.data.format.shape[-1] != 3:
             raise UserError(
                 "these weights hold no input statistics, and CIFAR-10's do not fit their channels: "
                 "use them with a data set that has its training split"
             )
-        return self.weights.normalization or CIFAR10_NORMALIZATION
+        return self.weights.data.normalization or CIFAR10_NORMALIZATION
 
     @cached_property
     def runner(self) -> Runner:
@@ -78,7 +78,7 @@ class Model:
         """A name for each example, and the examples as the model's training data was read."""
         from densenet_jax.data.inputs import read_inputs  # Imports Pillow.
 
-        return read_inputs(inputs, self.weights.format, self.task, notes)
+        return read_inputs(inputs, self.weights.data.format, self.task, notes)
 
     def predict(self, inputs: Any, progress: Progress | None = None) -> np.ndarray:
         """[examples, task.names]: probabilities, or values in the targets' units."""
@@ -103,24 +103,24 @@ class Model:
 
     def load_dataset(self, source: PathLike, **options: Any) -> Dataset:
         """`load_dataset`, reading pictures, columns and labels as they were for this model."""
-        known = self.task if self.weights.names_known else None
-        return load_dataset(source, format=self.weights.format, known_task=known, **options)
+        known = self.task if self.weights.data.names_known else None
+        return load_dataset(source, format=self.weights.data.format, known_task=known, **options)
 
     def match_data(self, data: Any) -> tuple[Self, Split]:
         """This model with what its file lacked taken from `data`, and the examples to score."""
         weights = self.weights
         named = isinstance(data, Dataset) and len(data.task.names) == len(self.task.names)
-        if named and not weights.names_known and data.task.kind == self.task.kind:
-            weights = replace(weights, task=data.task, names_known=True)
-        dataset = as_dataset(data, known_task=weights.task, format=weights.format)
+        if named and not weights.data.names_known and data.task.kind == self.task.kind:
+            weights = weights.with_data(task=data.task, names_known=True)
+        dataset = as_dataset(data, known_task=weights.data.task, format=weights.data.format)
         split = dataset.test or dataset.train
-        if weights.normalization or not dataset.test:  # Or else the data sets the scale.
-            check_scale(split.inputs, dataset.name, weights.format)
-        if weights.normalization is None:  # A Lasagne file, which knows no size either.
+        if weights.data.normalization or not dataset.test:  # Or else the data sets the scale.
+            check_scale(split.inputs, dataset.name, weights.data.format)
+        if weights.data.normalization is None:  # A Lasagne file, which knows no size either.
             measured = measure_normalization(dataset.train.inputs) if dataset.test else None
-            weights = replace(weights, normalization=measured)
+            weights = weights.with_data(normalization=measured)
             weights = resize_input(weights, dataset.format)
-        _require_same_reading(dataset, weights.format)
+        _require_same_reading(dataset, weights.data.format)
         model = self if weights is self.weights else replace(self, weights=weights)
         return model, split
 
@@ -134,11 +134,11 @@ class Model:
 
 def resize_input(weights: Weights, format: InputFormat) -> Weights:
     """`weights` for inputs of another size, which global pooling makes possible."""
-    own, new = weights.format.shape, format.shape
+    own, new = weights.data.format.shape, format.shape
     if (len(own), own[-1]) != (len(new), new[-1]) or weights.architecture.pooling == "flatten":
         return weights
     weights.architecture.check_input(new)
-    return replace(weights, format=format)
+    return weights.with_data(format=format)
 
 
 def _require_same_reading(dataset: Dataset, format: InputFormat) -> None:

@@ -20,8 +20,8 @@ import densenet_jax as dn
 from densenet_jax import api
 from densenet_jax.cli.main import build_parser, main
 from densenet_jax.data import sources
+from densenet_jax.data.description import InputFormat
 from densenet_jax.data.examples import Examples, Source
-from densenet_jax.data.preprocessing import InputFormat
 from densenet_jax.papers.published import find_row
 from densenet_jax.runtime import inference
 from densenet_jax.runtime.devices import local_mesh

@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     model = load(arguments.weights, **flags.computing(arguments))
     dataset = arguments.dataset or arguments.test_dataset
-    if dataset is None and model.weights.format.shape != cifar.SHAPE:
+    if dataset is None and model.weights.data.format.shape != cifar.SHAPE:
         raise UserError("this model does not take CIFAR's images: name its data with --dataset")
     with Meter() as meter:
         found = evaluate(

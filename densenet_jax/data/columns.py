@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from densenet_jax.data.dataset import Inputs, read
-from densenet_jax.data.preprocessing import InputFormat
+from densenet_jax.data.description import InputFormat
 
 FEWEST_STEPS = 8  # Fewer columns can seem to be in order by chance.
 MANY_COLUMNS = 24

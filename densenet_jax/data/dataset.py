@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from densenet_jax.data.preprocessing import InputFormat
+from densenet_jax.data.description import InputFormat
 from densenet_jax.tasks import Task
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from densenet_jax.data.dataset import Augmentation, Inputs
-from densenet_jax.data.preprocessing import InputFormat
+from densenet_jax.data.description import InputFormat
 
 PICTURE_NAME = re.compile(r"\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[bgp]m)$", re.IGNORECASE)
 

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 from densenet_jax.data.dataset import Inputs, read
+from densenet_jax.data.description import InputFormat
 from densenet_jax.data.examples import Examples, Request, is_picture, list_names
-from densenet_jax.data.preprocessing import InputFormat
 from densenet_jax.data.readers.arrays import (
     channels_last,
     check_scale,

@@ -8,13 +8,13 @@ from typing import Any
 
 from densenet_jax.data.columns import are_features
 from densenet_jax.data.dataset import Augmentation, Dataset, Split
+from densenet_jax.data.description import InputFormat
 from densenet_jax.data.examples import Examples, Request, Source
 from densenet_jax.data.named.cifar import CIFAR10, CIFAR100
 from densenet_jax.data.named.digits import read_digits
 from densenet_jax.data.named.downloads import data_folder
 from densenet_jax.data.named.mnist import FASHION_MNIST, MNIST
 from densenet_jax.data.named.svhn import read_svhn
-from densenet_jax.data.preprocessing import InputFormat
 from densenet_jax.data.readers.arrays import from_arrays, read_arrays
 from densenet_jax.data.readers.pairs import from_pairs
 from densenet_jax.data.readers.twins import TABLE_ENDINGS, training_file, twin_of

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from densenet_jax.data.dataset import Inputs, Stream, read
-from densenet_jax.data.preprocessing import Normalization
+from densenet_jax.data.description import Normalization
 
 CHUNK_VALUES = 1 << 18  # Stays in the processor's cache.
 STREAM_SAMPLE = 512

@@ -77,13 +77,13 @@ def evaluate(
     elif reading:
         raise UserError(f"{', '.join(reading)}: only for data that is given by name or path")
     if not isinstance(data, Dataset):
-        data = as_dataset(data, known_task=model.task, format=model.weights.format)
+        data = as_dataset(data, known_task=model.task, format=model.weights.data.format)
     for path, endings in (report, [".csv"]), (confusion, FIGURE_ENDINGS):
         if path is not None:
             check_destination(path, endings, _files_of(data, reading.get("test")))
 
     notes = data.notes
-    if model.weights.normalization is None:
+    if model.weights.data.normalization is None:
         source = data.name if data.test else "CIFAR-10"
         notes += (f"the weights hold no input statistics; using those of {source}",)
     model, split = model.match_data(data)

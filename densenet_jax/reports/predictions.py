@@ -87,7 +87,7 @@ def predict(
         check_destination(output, ENDINGS, [x for x in given if isinstance(x, str | Path)])
     notes: list[str] = []
     names, raw = model.read(inputs, notes)
-    if model.weights.normalization is None:
+    if model.weights.data.normalization is None:
         notes.append("the weights hold no input statistics; using those of CIFAR-10")
 
     predicting = progress and partial(progress, "predicting")

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.sharding import Mesh
 
 from densenet_jax.data.dataset import Inputs
-from densenet_jax.data.preprocessing import Normalization, standardize
+from densenet_jax.data.description import Normalization, standardize
 from densenet_jax.nn.initialization import Shape
 from densenet_jax.nn.layers import ARRANGED
 from densenet_jax.nn.network import Network, Variables

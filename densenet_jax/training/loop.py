@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from densenet_jax.data.dataset import Split, Stream
-from densenet_jax.data.preprocessing import Normalization
+from densenet_jax.data.description import Normalization
 from densenet_jax.errors import UserError
 from densenet_jax.model import Model
 from densenet_jax.runtime import hosts, inference
@@ -50,7 +50,7 @@ def train(plan: Plan, outputs: Outputs, observer: Observer, restart: bool = Fals
     observer.planned(plan)
     if checkpoint:
         # Statistics from a source with random transforms would differ if measured again.
-        start = replace(plan.start, normalization=checkpoint.weights.normalization)
+        start = plan.start.with_data(normalization=checkpoint.weights.data.normalization)
         plan, position = replace(plan, start=start), checkpoint.position
         epoch = min(len(position.history) + 1, plan.recipe.epochs)
         observer.note(f"resuming from {outputs.checkpoint} in epoch {epoch}, step {position.step}")
@@ -139,7 +139,7 @@ class _Loop:
         row = [float(position.losses.mean(dtype=float)), plan.recipe.weight_decay / 2 * squares]
         if self.validation:
             metrics = self._score("validating", trainer.weights(), self.validation, self.scaling)
-            row += [metrics["loss"], metrics[plan.start.task.headline]]
+            row += [metrics["loss"], metrics[plan.start.data.task.headline]]
         rate = float(plan.rates(np.array(position.step - plan.steps_per_epoch)))
         position.history = position.history.with_epoch(row, rate, position.seconds)
         position.losses, position.seconds = position.losses[:0], 0.0
@@ -150,7 +150,7 @@ class _Loop:
         baseline: Metrics = {}
         if dataset.test:
             test = self._score("testing", weights, dataset.test, self.model.normalization)
-            baseline = weights.task.baseline(dataset.train.targets, dataset.test.targets)
+            baseline = weights.data.task.baseline(dataset.train.targets, dataset.test.targets)
         model, history = self.plan.model(weights), replace(self.position.history, test=test)
         self.outputs.complete(model, history)
         return Run(model, history, test, baseline)
@@ -175,7 +175,7 @@ class _Loop:
         runner = Runner(network, weights.variables, scaling, self.plan.options.devices)
         run = partial(runner, inference.outputs, split.inputs, partial(self._passing, activity))
         with self.keeper.stoppable():
-            return score(weights.task, hosts.shared_out(len(split), run), split.targets)
+            return score(weights.data.task, hosts.shared_out(len(split), run), split.targets)
 
     def _features(self, split: Split) -> Split:
         progress = partial(self.observer.progress, "computing features")

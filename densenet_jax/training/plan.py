@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 
 from densenet_jax.architectures import Architecture
 from densenet_jax.data.dataset import Augmentation, Dataset, Split, Stream
-from densenet_jax.data.preprocessing import Normalization
+from densenet_jax.data.description import DataDescription, Normalization
 from densenet_jax.data.splitting import limit_examples, with_test_split, with_validation_split
 from densenet_jax.data.statistics import measure_normalization
 from densenet_jax.errors import UserError
@@ -116,7 +116,7 @@ def make_plan(
             loaded, design, task, dataset.format, recipe.init, options.seed
         )
         notes += changes
-    if loaded and loaded.normalization is None:
+    if loaded and loaded.data.normalization is None:
         normalization = measure_normalization(whole.train.inputs)
         notes.append(f"the weights hold no input statistics; using those of {dataset.name}")
     else:
@@ -125,7 +125,7 @@ def make_plan(
         notes.append("the columns are taken as separate features, and each is standardised")
     return Plan(
         dataset,
-        Weights(design, variables, task, dataset.format, normalization),
+        Weights(design, variables, DataDescription(dataset.format, task, normalization)),
         recipe,
         choices.augmentation,
         options,
@@ -152,14 +152,14 @@ def _split(dataset: Dataset, options: Options) -> Dataset:
 def _normalization(dataset: Dataset, loaded: Weights | None, recipe: Recipe) -> Normalization:
     """The loaded weights' statistics if the data is in their units, or else the data's own."""
     format, channels = dataset.format, dataset.format.shape[-1]
-    if loaded and loaded.normalization and loaded.normalization.by_column:
-        if (loaded.format.shape, loaded.format.columns) == (format.shape, format.columns):
-            return loaded.normalization
-    elif loaded and loaded.normalization and loaded.format.pixels == format.pixels:
-        if loaded.format.shape[-1] == channels:
-            return loaded.normalization
+    if loaded and loaded.data.normalization and loaded.data.normalization.by_column:
+        if (loaded.data.format.shape, loaded.data.format.columns) == (format.shape, format.columns):
+            return loaded.data.normalization
+    elif loaded and loaded.data.normalization and loaded.data.format.pixels == format.pixels:
+        if loaded.data.format.shape[-1] == channels:
+            return loaded.data.normalization
         if format.pixels:
-            return adapt_normalization(loaded.normalization, channels)
+            return adapt_normalization(loaded.data.normalization, channels)
     if not recipe.standardize and format.pixels:
         return Normalization((0.0,) * channels, (255.0,) * channels)
     return measure_normalization(dataset.train.inputs, dataset.separate_columns)

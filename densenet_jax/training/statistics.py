@@ -10,7 +10,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from densenet_jax.architectures import DROPOUT_FIELDS
-from densenet_jax.data.preprocessing import standardize
+from densenet_jax.data.description import standardize
 from densenet_jax.nn.network import Network, Variables
 from densenet_jax.runtime.batching import Feed, fill, prefetch
 from densenet_jax.runtime.devices import AXIS, BY_EXAMPLE, EVERYWHERE, jit_for, replicate

@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.sharding import Mesh
 
 from densenet_jax.data.dataset import Augmentation
-from densenet_jax.data.preprocessing import standardize
+from densenet_jax.data.description import standardize
 from densenet_jax.nn.network import Network
 from densenet_jax.runtime.augmentation import augment
 from densenet_jax.runtime.devices import AXIS, BY_EXAMPLE, EVERYWHERE, jit_for

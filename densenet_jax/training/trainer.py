@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from densenet_jax.data.dataset import Augmentation, Split
-from densenet_jax.data.preprocessing import Normalization
+from densenet_jax.data.description import Normalization
 from densenet_jax.nn.losses import LOSSES
 from densenet_jax.runtime.batching import Feed, capacity_for, fill
 from densenet_jax.runtime.devices import distribute, free_memory, on_cpu, replicate
@@ -27,7 +27,7 @@ def learner_for(plan: Plan) -> Learner:
     network = plan.model(plan.start).network
     return Learner(
         network.clone(unbiased_variance=recipe.unbiased_variance, frozen_body=frozen),
-        LOSSES[plan.start.task.kind],
+        LOSSES[plan.start.data.task.kind],
         recipe.optimizer,
         plan.augmentation or Augmentation(),
         Packing.of(plan.start.variables, frozen),
@@ -46,7 +46,9 @@ class Trainer:
         self.stride = steps_per_turn(plan, self.capacity)
         self._places = batch_size + -batch_size % self._mesh.size
         self._inputs = Feed(inputs, self._mesh, self.capacity, stays_on_device(plan, examples))
-        self._targets = Feed(plan.start.task.encode(examples.targets), self._mesh, self.capacity)
+        self._targets = Feed(
+            plan.start.data.task.encode(examples.targets), self._mesh, self.capacity
+        )
         constants: Any = scaling.as_array(), np.float32(plan.recipe.weight_decay)
         self._constants = replicate(self._mesh, Constants(*constants))
 

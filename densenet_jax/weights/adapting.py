@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from densenet_jax.architectures import DROPOUT_FIELDS, Architecture
-from densenet_jax.data.preprocessing import InputFormat, Normalization
+from densenet_jax.data.description import InputFormat, Normalization
 from densenet_jax.errors import UserError
 from densenet_jax.nn.initialization import Scheme
 from densenet_jax.nn.network import Variables, is_head
@@ -31,7 +31,7 @@ def adapt_variables(
     `task` is already fitted to the new targets. `scheme` and `seed` draw a new head, if needed.
     """
     _require_same_body(weights.architecture, architecture)
-    (*old_sides, old_channels), (*sides, channels) = weights.format.shape, format.shape
+    (*old_sides, old_channels), (*sides, channels) = weights.data.format.shape, format.shape
     if len(sides) != len(old_sides):
         raise UserError(
             f"the weights are for {len(old_sides)}D inputs and the data is {len(sides)}D: "
@@ -96,17 +96,17 @@ def _require_same_body(old: Architecture, new: Architecture) -> None:
 
 
 def _same_task(weights: Weights, task: Task) -> bool:
-    old = weights.task
+    old = weights.data.task
     if old.kind != task.kind or len(old.names) != len(task.names):
         return False
-    return not weights.names_known or sorted(old.names) == sorted(task.names)
+    return not weights.data.names_known or sorted(old.names) == sorted(task.names)
 
 
 def _carried_over(layer: Layer, weights: Weights, task: Task) -> Layer:
     """The output layer, in the order and the target scaling of `task`."""
-    old = weights.task
+    old = weights.data.task
     order = np.arange(len(task.names))
-    if weights.names_known:
+    if weights.data.names_known:
         order[np.argsort(task.names, kind="stable")] = np.argsort(old.names, kind="stable")
     layer = {name: value[..., order] for name, value in layer.items()}
     if not (isinstance(old, Regression) and isinstance(task, Regression)):

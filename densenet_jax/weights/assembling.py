@@ -44,7 +44,9 @@ def assemble_weights(
 ) -> Weights:
     """`model` with variables from `arrays`, which must be exactly the ones it needs."""
     _check_plausible(model, arrays, source)
-    shapes = variable_shapes(model.architecture, model.format.shape, len(model.task.names))
+    shapes = variable_shapes(
+        model.architecture, model.data.format.shape, len(model.data.task.names)
+    )
     variables: Variables = {}
     unused = set(arrays)
     for (collection, layer, name), wanted in _leaves(shapes):
@@ -101,7 +103,7 @@ def _leaves(variables: Variables) -> Iterator[tuple[tuple[str, str, str], np.nda
 def _check_plausible(model: Weights, arrays: Mapping[str, np.ndarray], source: str) -> None:
     """A description that the file cannot come near is damaged, whichever tensor is missed first."""
     design = model.architecture
-    stages = outline(design, model.format.shape, len(model.task.names))
+    stages = outline(design, model.data.format.shape, len(model.data.task.names))
     values = sum(array.size for array in arrays.values())
     if (
         design.depth + len(design.head_units) > len(arrays)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from densenet_jax.architectures import DenseNetArchitecture
-from densenet_jax.data.preprocessing import InputFormat
+from densenet_jax.data.description import DataDescription, InputFormat
 from densenet_jax.errors import UserError
 from densenet_jax.nn.initialization import Shape
 from densenet_jax.tasks import Classification
@@ -69,10 +69,12 @@ def from_arrays(arrays: Mapping[str, np.ndarray], source: str) -> Weights:
         architecture=design,
         # Each inv_std had the epsilon in it, so the variances so far go with an epsilon of 0.
         variables=with_epsilon({"params": params, "batch_stats": statistics}, 0, EPSILON),
-        task=Classification(number_outputs(classes)),
-        format=InputFormat((side, side, channels)),
-        normalization=None,
-        names_known=False,
+        data=DataDescription(
+            format=InputFormat((side, side, channels)),
+            task=Classification(number_outputs(classes)),
+            normalization=None,
+            names_known=False,
+        ),
     )
 
 
@@ -82,7 +84,7 @@ def to_arrays(weights: Weights) -> dict[str, np.ndarray]:
     assert isinstance(design, DenseNetArchitecture)
     arrays = [_to_theano(params["stem_conv"]["kernel"])]
     mean = std = np.zeros(0)
-    for unit in _units(design, len(weights.task.names)):
+    for unit in _units(design, len(weights.data.task.names)):
         own, older = weights.variables["batch_stats"][unit.norm], unit.older_inputs
         own_std = deviation(own, design.norm_epsilon)
         # A feature map's first reader sets its statistics; the later ones adjust to them.

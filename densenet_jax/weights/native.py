@@ -6,7 +6,7 @@ import numpy as np
 
 from densenet_jax.errors import UserError
 from densenet_jax.weights.assembling import Layout, assemble_weights
-from densenet_jax.weights.description import describe, parse_description
+from densenet_jax.weights.metadata import describe, parse_description
 from densenet_jax.weights.weights import Weights
 
 DESCRIPTION_KEY = "description"

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from densenet_jax.architectures import DROPOUT_FIELDS, Architecture
-from densenet_jax.data.preprocessing import InputFormat, Normalization
+from densenet_jax.data.description import DataDescription, InputFormat, Normalization
 from densenet_jax.errors import UserError
 from densenet_jax.tasks import Classification
 from densenet_jax.weights import state_dicts
 from densenet_jax.weights.adapting import adapt_normalization
 from densenet_jax.weights.assembling import assemble_weights
-from densenet_jax.weights.description import check_consistent, parse_description, typed
+from densenet_jax.weights.metadata import check_consistent, parse_description, typed
 from densenet_jax.weights.weights import Weights, number_outputs
 
 HUB_PREFIX = "hf:"
@@ -88,10 +88,12 @@ def _configured(design: Architecture, channels: int, outputs: int, config_path: 
         model = Weights(
             architecture=dataclasses.replace(design, pooling=settings.get("global_pool", "avg")),
             variables={},
-            task=Classification(names or number_outputs(outputs)),
-            format=_input_format(settings, channels),
-            normalization=adapt_normalization(Normalization(mean, std), channels),
-            names_known=bool(names),
+            data=DataDescription(
+                format=_input_format(settings, channels),
+                task=Classification(names or number_outputs(outputs)),
+                normalization=adapt_normalization(Normalization(mean, std), channels),
+                names_known=bool(names),
+            ),
         )
         check_consistent(model)
     except (OSError, TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:

@@ -16,7 +16,7 @@ from densenet_jax.data.sources import as_dataset
 from densenet_jax.training.defaults import ModelRequest
 from densenet_jax.training.options import Options
 from densenet_jax.training.plan import make_plan
-from densenet_jax.weights.description import check_consistent
+from densenet_jax.weights.metadata import check_consistent
 
 TINY = "--blocks 1 -k 2 --stem-channels 2 --kernel-size 1 --epochs 2 --test-fraction 0"
 
@@ -93,7 +93,7 @@ def test_a_table_of_features_is_learned_and_matched_by_name(command):
     expected = model.task.decode(np.asarray(model.network.apply(model.variables, x[..., None])))
     assert_allclose(predicted(command, "new.csv"), expected, atol=1e-4)
     tuned = dn.fit(None, "new.csv", weights=model, test_fraction=0, epochs=1, devices=1).model
-    assert tuned.weights.format.columns == tuple(wine.feature_names)
+    assert tuned.weights.data.format.columns == tuple(wine.feature_names)
     assert tuned.normalization == model.normalization
 
 
@@ -143,19 +143,23 @@ def test_loaded_weights_are_tuned_gently_and_keep_their_statistics():
     assert (whole.steps, whole.recipe.learning_rate) == (100, 2e-4)
     assert (frozen.steps, frozen.recipe.learning_rate) == (400, 3e-3)
     assert not frozen.recipe.recompute_statistics
-    assert whole.start.normalization == frozen.start.normalization == first.start.normalization
-    assert len(plan_for(noise(64, 5), first.start).start.normalization.mean) == 5
+    assert (
+        whole.start.data.normalization
+        == frozen.start.data.normalization
+        == first.start.data.normalization
+    )
+    assert len(plan_for(noise(64, 5), first.start).start.data.normalization.mean) == 5
 
 
 def test_features_are_told_from_signals(tmp_path):
     waves = np.sin(np.arange(40) / 3 + 6 * noise(50, 1))
     for signals in (noise(50, 40), 1e4 + noise(50, 40), waves, noise(50, 40).cumsum(1)):
-        assert not plan_for(signals).start.normalization.by_column
+        assert not plan_for(signals).start.data.normalization.by_column
     one_large = noise(50, 40) * np.where(np.arange(40), 1, 1e3)
     for features in (noise(50, 6), one_large, load_breast_cancer().data):
         start = plan_for(features).start
         assert start.architecture.pooling == "flatten"
-        assert_allclose(start.normalization(features[..., None]).std(0), 1, rtol=1e-4)
+        assert_allclose(start.data.normalization(features[..., None]).std(0), 1, rtol=1e-4)
     path, rows = tmp_path / "t.csv", np.column_stack([np.arange(50) % 2, noise(50, 40)])
     for names, separate in (map(chr, range(0x4E00, 0x4E28)), True), (range(400, 440), False):
         header = ",".join(["label", *(f"nm {name}" for name in names)])
@@ -167,7 +171,7 @@ def test_short_spiky_and_named_signals_are_signals(tmp_path):
     waves = np.sin(np.arange(40) / 3 + 6 * noise(50, 1)) + 0.2 * noise(50, 40)
     spikes = 0.02 * noise(50, 200) + 5 * np.eye(200)[noise(50, 200).argmax(1)]
     for signals in (waves[:, :20], spikes, waves + 50 * np.eye(40)[9]):
-        assert not plan_for(signals).start.normalization.by_column
+        assert not plan_for(signals).start.data.normalization.by_column
     path, labels = tmp_path / "t.csv", np.arange(50) % 2
     header = "label,jan,feb,mar,apr,may,jun,jul,aug,sep,oct,nov,dec"
     np.savetxt(path, np.c_[labels, waves[:, :12]], "%g", ",", header=header, comments="")
@@ -182,8 +186,8 @@ def test_column_statistics_survive_saving_and_fine_tuning(tmp_path):
     start = plan_for(noise(50, 6) * 10.0 ** np.arange(6)).start
     dn.Model(start).save(tmp_path / "m.npz")
     loaded = dn.load(tmp_path / "m.npz").weights
-    assert loaded.normalization.by_column
-    assert plan_for(noise(50, 6), loaded).start.normalization == start.normalization
+    assert loaded.data.normalization.by_column
+    assert plan_for(noise(50, 6), loaded).start.data.normalization == start.data.normalization
 
 
 def test_features_with_global_pooling_get_a_kernel_that_sees_their_order():
@@ -195,4 +199,4 @@ def test_features_with_global_pooling_get_a_kernel_that_sees_their_order():
 def test_column_statistics_must_fit_the_input(shape, message):
     start = plan_for(noise(50, 6)).start
     with pytest.raises(ValueError, match=message):
-        check_consistent(replace(start, format=replace(start.format, shape=shape)))
+        check_consistent(start.with_data(format=replace(start.data.format, shape=shape)))

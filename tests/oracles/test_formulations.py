@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from jax.flatten_util import ravel_pytree
 
 from densenet_jax.architectures import architecture
-from densenet_jax.data.preprocessing import Normalization
+from densenet_jax.data.description import Normalization
 from densenet_jax.networks import build_network
 from densenet_jax.nn.layers import ARRANGED
 from densenet_jax.ops import parts, wide_convolution

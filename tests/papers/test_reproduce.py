@@ -12,8 +12,8 @@ from densenet_jax import api
 from densenet_jax.cli.narrator import Narrator
 from densenet_jax.data import sources
 from densenet_jax.data.dataset import Stream
+from densenet_jax.data.description import InputFormat
 from densenet_jax.data.examples import Examples, Source
-from densenet_jax.data.preprocessing import InputFormat
 from densenet_jax.papers.comparison import compare
 from densenet_jax.papers.published import ROWS, find_row, nearest_row
 from densenet_jax.training import plan as planning

@@ -1,6 +1,5 @@
 """The command line in this process, and untrained models saved with their data."""
 
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -31,7 +30,7 @@ def table(tmp_path):
         path.write_text("\n".join(",".join(map(str, row)) for row in rows), "utf-8")
         data = dn.load_dataset(path, task=task, target=header)
         weights = random_model(FOR_SIGNALS, (8, 1), data.task.fit_to(data.train.targets))
-        model = dn.Model(replace(weights, format=data.format))
+        model = dn.Model(weights.with_data(format=data.format))
         model.save(tmp_path / "model.npz")
         return SimpleNamespace(model=model, x=data.train.inputs, y=data.train.targets)
 

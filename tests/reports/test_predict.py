@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 import densenet_jax as dn
-from densenet_jax.data.preprocessing import InputFormat, Normalization
+from densenet_jax.data.description import InputFormat, Normalization
 from densenet_jax.reports import activation_maps
 from densenet_jax.reports.figures import heatmaps
 from densenet_jax.reports.figures.overlays import draw_maps
@@ -128,7 +128,7 @@ def test_heatmaps_take_one_pass_and_change_no_prediction(picture_model, tmp_path
 def test_separate_features_get_a_bar_each_in_order_of_size():
     format = InputFormat((3, 1), pixels=False, columns=("age", "$x^$", "income"))
     normalization = Normalization((0.0,) * 3, (1.0,) * 3, by_column=True)
-    weights = replace(random_model(SMALL, (3, 1)), format=format, normalization=normalization)
+    weights = random_model(SMALL, (3, 1)).with_data(format=format, normalization=normalization)
     found = activation_maps.Explained(np.array([0.2, 0.8, 0]), [1], np.array([[0.1, -3, 2]]))
     figure = draw_maps(dn.Model(weights), "row 2", np.array([[41], [0.5], [52000]]), found)
     figure.draw_without_rendering()  # A formula would fail.

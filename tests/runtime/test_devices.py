@@ -64,7 +64,7 @@ def test_a_first_call_on_one_device_leaves_the_others_for_later():
 
 def test_the_step_works_under_pmap(tmp_path, data):
     plan = planned(tmp_path, data)
-    ours = Trainer(plan, plan.dataset.train, plan.start.normalization)
+    ours = Trainer(plan, plan.dataset.train, plan.start.data.normalization)
     ours.restore(plan.start)
     batches, learner = ours.load(range(3)), ours.learner
     expected = ours.run(batches, 3).losses
@@ -72,7 +72,7 @@ def test_the_step_works_under_pmap(tmp_path, data):
     slots = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), learner.slot_shapes())
     state = learner.packing.state(plan.start.variables, slots)
     state = jax.tree.map(lambda x: np.stack([x, x]), state)
-    constants = Constants(plan.start.normalization.as_array(), plan.recipe.weight_decay)
+    constants = Constants(plan.start.data.normalization.as_array(), plan.recipe.weight_decay)
     step = jax.pmap(learner.step, AXIS, in_axes=(0, None, Batch(0, 0, 0, None, None)))
     for index in range(3):
         *split, key, rate = (np.asarray(field)[index] for field in batches)

@@ -179,7 +179,7 @@ def test_a_dataloaders_random_transform_is_drawn_in_every_epoch():
 
 def test_pictures_on_another_scale_are_not_scored(run):
     weights = run.model.weights
-    model = dn.Model(replace(weights, format=replace(weights.format, pixels=True)))
+    model = dn.Model(weights.with_data(format=replace(weights.data.format, pixels=True)))
     with pytest.raises(dn.UserError, match="multiply by 255"):
         model.evaluate((PIXELS / 255, Y))
     with pytest.raises(dn.UserError, match="multiply by 255"):

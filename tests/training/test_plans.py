@@ -39,7 +39,7 @@ def test_cifar_gets_the_originals_defaults():
     assert (plan.dataset.validation, plan.options.seed) == (None, 0)
     assert plan.steps_per_epoch == 4  # The partial batch is dropped.
     np.testing.assert_allclose(epoch_rates(plan), np.repeat([0.1, 0.01, 0.001], [150, 75, 75]))
-    standardised = plan.start.normalization(dataset.train.inputs).astype(float)
+    standardised = plan.start.data.normalization(dataset.train.inputs).astype(float)
     np.testing.assert_allclose(standardised.mean((0, 1, 2)), 0, atol=1e-6)
     np.testing.assert_allclose(standardised.std((0, 1, 2)), 1, atol=1e-6)
 
@@ -80,7 +80,7 @@ def test_validation_holds_out_the_last_tenth_of_cifar_even_from_the_statistics()
     plan, inputs = tiny.plan(dataset, tiny.DESIGN, validate=True), dataset.train.inputs
     np.testing.assert_array_equal(plan.dataset.validation.inputs, inputs[270:])
     np.testing.assert_array_equal(plan.dataset.train.inputs, inputs[:270])
-    np.testing.assert_allclose(plan.start.normalization.mean, inputs[:270].mean((0, 1, 2)))
+    np.testing.assert_allclose(plan.start.data.normalization.mean, inputs[:270].mean((0, 1, 2)))
 
 
 @pytest.mark.parametrize("name", ["cifar10", "arrays", "mine.npz"])
@@ -100,7 +100,7 @@ def test_the_wide_resnet_preset_for_svhn(name):
     assert plan.start.architecture == dn.architecture("wrn-16-8", dropout=0.4, epsilon=1e-5)
     assert (plan.recipe.batch_size, plan.augmentation) == (128, None)
     np.testing.assert_allclose(epoch_rates(plan), np.repeat([1e-2, 1e-3, 1e-4], [80, 40, 40]))
-    np.testing.assert_allclose(plan.start.normalization(np.array([0, 51, 255])), [0, 0.2, 1])
+    np.testing.assert_allclose(plan.start.data.normalization(np.array([0, 51, 255])), [0, 0.2, 1])
 
 
 @pytest.mark.parametrize("epochs", [2, 3, 4, 7, 10, 299])
@@ -136,7 +136,7 @@ def test_each_epoch_is_a_new_permutation_of_data_that_is_sorted_by_class():
 
     def order(seed, epoch):
         plan = tiny.plan(dataset, tiny.DESIGN, batch_size=16, seed=seed)
-        trainer = Trainer(plan, examples, plan.start.normalization)
+        trainer = Trainer(plan, examples, plan.start.data.normalization)
         batches = trainer.load(range(4 * epoch, 4 * epoch + 4))
         numbers = np.asarray(batches.inputs)[:4, :, 0, 0, 0].astype(int)
         np.testing.assert_array_equal(np.asarray(batches.targets)[:4], numbers // 32)

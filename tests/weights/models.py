@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from densenet_jax.architectures import architecture
-from densenet_jax.data.preprocessing import InputFormat, Normalization
+from densenet_jax.data.description import DataDescription, InputFormat, Normalization
 from densenet_jax.errors import UserError
 from densenet_jax.networks import build_network
 from densenet_jax.nn.variables import initial_variables
@@ -26,7 +26,7 @@ def random_model(design=PLAIN, shape=(8, 8, 3), task=PETS):
         initial_variables(design, shape, len(task.names), "fan-in", seed=0),
     )
     normalization = Normalization((120.0,) * shape[-1], (60.0,) * shape[-1])
-    return Weights(design, variables, task, InputFormat(shape), normalization)
+    return Weights(design, variables, DataDescription(InputFormat(shape), task, normalization))
 
 
 def random_inputs(shape=(8, 8, 3)):
@@ -35,7 +35,7 @@ def random_inputs(shape=(8, 8, 3)):
 
 def outputs(weights, x):
     return np.asarray(
-        _compiled(weights.architecture, len(weights.task.names))(weights.variables, x)
+        _compiled(weights.architecture, len(weights.data.task.names))(weights.variables, x)
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from densenet_jax.architectures import architecture
-from densenet_jax.data.preprocessing import InputFormat, Normalization
+from densenet_jax.data.description import InputFormat, Normalization
 from densenet_jax.nn.variables import initial_variables
 from densenet_jax.tasks import Classification, MultiLabel, Regression
 from densenet_jax.weights.adapting import adapt_normalization, adapt_variables
@@ -23,7 +23,7 @@ from tests.weights.models import (
 
 def adapt(model, design=PLAIN, task=PETS, shape=(8, 8, 3)):
     variables, notes = adapt_variables(model, design, task, InputFormat(shape), "fan-out", seed=7)
-    return replace(model, architecture=design, variables=variables, task=task), notes
+    return replace(model.with_data(task=task), architecture=design, variables=variables), notes
 
 
 def test_the_same_task_changes_nothing():
@@ -34,7 +34,7 @@ def test_the_same_task_changes_nothing():
 
 
 def test_nameless_classes_keep_their_order():
-    model = replace(random_model(), task=Classification(("0", "1", "2")), names_known=False)
+    model = random_model().with_data(task=Classification(("0", "1", "2")), names_known=False)
     new, _ = adapt(model, task=Classification(("z", "y", "x")))
     assert_same_variables(new.variables, model.variables)
 
@@ -49,7 +49,7 @@ def test_a_regression_head_predicts_the_same_under_a_new_scaling_and_epsilon():
     model = random_model(task=Regression(("a", "b", "c"), (1.0, 2.0, 3.0), (4.0, 5.0, 6.0)))
     task = Regression(("c", "a", "b"), (-7.0, 8.0, 0.0), (0.5, 10.0, 3.0))
     new, _ = adapt(model, replace(PLAIN, epsilon=0.1), task)
-    expected = model.task.decode(outputs(model, random_inputs()))[:, [2, 0, 1]]
+    expected = model.data.task.decode(outputs(model, random_inputs()))[:, [2, 0, 1]]
     np.testing.assert_allclose(task.decode(outputs(new, random_inputs())), expected, atol=2e-5)
 
 

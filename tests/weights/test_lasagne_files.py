@@ -20,14 +20,14 @@ FAST = RUNS / "fast_L10_k4" / "final.npz"
 
 def probabilities(model, train, test):
     mean, std = train.mean((0, 1, 2)), train.std((0, 1, 2))
-    return model.task.decode(outputs(model, ((test - mean) / std).astype(np.float32)))
+    return model.data.task.decode(outputs(model, ((test - mean) / std).astype(np.float32)))
 
 
 @pytest.mark.parametrize("run", ["fast_L10_k4", "standard_L10_k4"])
 def test_a_file_gives_the_originals_probabilities(run):
     model, data = load_weights(RUNS / run / "final.npz"), read_npz(RUNS / run / "data.npz")
     assert model.architecture == architecture(depth=10, growth_rate=4, epsilon=1e-4)
-    assert (model.normalization, model.names_known) == (None, False)
+    assert (model.data.normalization, model.data.names_known) == (None, False)
     np.testing.assert_allclose(
         probabilities(model, data["x_train"], data["x_test"]),
         np.load(RUNS / run / "test_probabilities.npy"),

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from densenet_jax.architectures import architecture
-from densenet_jax.data.preprocessing import InputFormat, Normalization
+from densenet_jax.data.description import InputFormat, Normalization
 from densenet_jax.errors import UserError
 from densenet_jax.files.npz import write_npz
 from densenet_jax.tasks import MultiLabel, Regression
@@ -37,7 +37,7 @@ def edited(arrays, part, field, value):
     "make",
     [
         random_model,
-        lambda: replace(random_model(), normalization=None, names_known=False),
+        lambda: random_model().with_data(normalization=None, names_known=False),
         lambda: random_model(architecture("wrn-10-1"), (4, 4, 4, 1), MultiLabel(("=1+1", 'a"\n'))),
         lambda: replace(
             random_model(shape=(2, 2), task=Regression(("y", "z"), (1e5, 0.1), (3.0, 1 / 3))),
@@ -56,11 +56,11 @@ def test_a_version_1_file_opens_and_predicts_as_it_did():
     assert model.architecture == architecture(
         "densenet-bc", blocks=(1, 1), growth_rate=2, dropout=0.1, head_units=(3,), epsilon=1e-3
     )
-    assert model.task == Regression(("fat", "water"), mean=(18.0, 63.0), std=(12.5, 10.0))
-    assert model.format == InputFormat((4, 6, 2), short_side=8, interpolation="bilinear")
-    assert model.normalization == Normalization((20.0, 25.0), (10.0, 15.0))
+    assert model.data.task == Regression(("fat", "water"), mean=(18.0, 63.0), std=(12.5, 10.0))
+    assert model.data.format == InputFormat((4, 6, 2), short_side=8, interpolation="bilinear")
+    assert model.data.normalization == Normalization((20.0, 25.0), (10.0, 15.0))
     raw = np.arange(96).reshape(2, 4, 6, 2) % 47
-    predictions = model.task.decode(outputs(model, model.normalization(raw)))
+    predictions = model.data.task.decode(outputs(model, model.data.normalization(raw)))
     np.testing.assert_allclose(predictions, [[65.58115, 73.2508], [62.83933, 72.55623]], rtol=1e-5)
 
 

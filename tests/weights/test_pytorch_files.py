@@ -12,7 +12,7 @@ import pytest
 from huggingface_hub import constants as hub_settings
 from safetensors.numpy import load_file, save_file
 
-from densenet_jax.data.preprocessing import InputFormat, Normalization
+from densenet_jax.data.description import InputFormat, Normalization
 from densenet_jax.tasks import Regression
 from densenet_jax.weights.exporting import export_weights
 from densenet_jax.weights.loading import load_weights
@@ -61,7 +61,7 @@ def torch():
 def module(model, torch):
     from benchmarks import torch_models
 
-    module = torch_models.build(DESIGN, model.format.shape, 3)
+    module = torch_models.build(DESIGN, model.data.format.shape, 3)
     torch_models.load_variables(module, model.variables)
     return module.eval()
 
@@ -138,18 +138,18 @@ def test_without_timms_config_the_preprocessing_is_imagenets(file, config):
     if config:
         file.with_name("config.json").write_text(json.dumps(config))
     loaded = load_weights(file)
-    assert loaded.format == InputFormat((224, 224, 3), short_side=256)
-    assert loaded.normalization.mean == pytest.approx((123.675, 116.28, 103.53))
-    assert loaded.normalization.std == pytest.approx((58.395, 57.12, 57.375))
-    assert (loaded.task.names, loaded.names_known) == (("0", "1", "2"), False)
+    assert loaded.data.format == InputFormat((224, 224, 3), short_side=256)
+    assert loaded.data.normalization.mean == pytest.approx((123.675, 116.28, 103.53))
+    assert loaded.data.normalization.std == pytest.approx((58.395, 57.12, 57.375))
+    assert (loaded.data.task.names, loaded.data.names_known) == (("0", "1", "2"), False)
 
 
 def test_a_config_beside_the_file_is_used(file):
     file.with_name("config.json").write_text(json.dumps(CONFIG | {"global_pool": "max"}))
     loaded = load_weights(file)
-    assert loaded.format == InputFormat((96, 96, 3), short_side=106, interpolation="bilinear")
-    assert loaded.normalization == Normalization((127.5, 63.75, 0), (255, 255, 127.5))
-    assert (loaded.task.names, loaded.names_known) == (("ant", "bee", "wasp"), True)
+    assert loaded.data.format == InputFormat((96, 96, 3), short_side=106, interpolation="bilinear")
+    assert loaded.data.normalization == Normalization((127.5, 63.75, 0), (255, 255, 127.5))
+    assert (loaded.data.task.names, loaded.data.names_known) == (("ant", "bee", "wasp"), True)
     assert loaded.architecture.pooling == "max"
 
 
@@ -198,7 +198,7 @@ def test_pytorch_loads_an_export_strictly_and_predicts_the_same(module, torch, e
     expected, loaded = task.decode(outputs(model, x)), load_weights(path)
     theirs = module(torch.from_numpy(x).movedim(-1, 1)).detach().numpy()
     np.testing.assert_allclose(theirs, expected, atol=2e-5)
-    np.testing.assert_allclose(loaded.task.decode(outputs(loaded, x)), expected, atol=2e-5)
+    np.testing.assert_allclose(loaded.data.task.decode(outputs(loaded, x)), expected, atol=2e-5)
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,7 @@ def test_pytorch_loads_an_export_strictly_and_predicts_the_same(module, torch, e
     ],
 )
 def test_a_model_that_torchvision_cannot_build_is_refused(model, design, shape, message, tmp_path):
-    model = replace(model, architecture=design, format=InputFormat(shape))
+    model = replace(model.with_data(format=InputFormat(shape)), architecture=design)
     assert_refused(export_weights, model, "torch", tmp_path / "out.safetensors", match=message)
 
 
@@ -231,7 +231,7 @@ def test_the_hubs_cache_needs_no_connection(model, file, tmp_path, monkeypatch):
     monkeypatch.setattr(hub_settings, "HF_HUB_OFFLINE", True)
     for source in ("hf:owner/net", f"hf:owner/net@{snapshot.name}"):
         loaded = load_weights(source)
-        assert loaded.task.names == ("ant", "bee", "wasp")
+        assert loaded.data.task.names == ("ant", "bee", "wasp")
         assert_same_variables(loaded.variables, model.variables)
     assert_refused(load_weights, "hf:owner/absent", match="cannot get hf:owner/absent")
     assert_refused(load_weights, "hf:a/b/c", match="does not name a model")

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from densenet_jax.data.dataset import Augmentation
+from densenet_jax.data.description import InputFormat
 from densenet_jax.data.examples import Examples, Source
 from densenet_jax.data.named.downloads import Download, damaged
-from densenet_jax.data.preprocessing import InputFormat
 from densenet_jax.data.readers.arrays import joined_pictures
 
 SHAPE = (32, 32, 3)

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
+from densenet_jax.data.description import InputFormat
 from densenet_jax.data.examples import Examples, Source
-from densenet_jax.data.preprocessing import InputFormat
 
 DIGIT_NAMES = tuple("0123456789")
 TEST_EXAMPLES = 360

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from densenet_jax.data.dataset import Augmentation
+from densenet_jax.data.description import InputFormat
 from densenet_jax.data.examples import Examples, Source
 from densenet_jax.data.named.digits import DIGIT_NAMES
 from densenet_jax.data.named.downloads import Download, damaged
-from densenet_jax.data.preprocessing import InputFormat
 from densenet_jax.errors import UserError
 
 MAX_IDX_BYTES = 1 << 30

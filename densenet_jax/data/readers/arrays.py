@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from densenet_jax.data.dataset import Inputs, read
+from densenet_jax.data.description import InputFormat
 from densenet_jax.data.examples import Examples, Request, Source, list_names
-from densenet_jax.data.preprocessing import InputFormat
 from densenet_jax.errors import UserError
 from densenet_jax.files.npz import read_npz
 

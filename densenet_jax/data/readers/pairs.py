@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 
 from densenet_jax.data.dataset import Inputs, Stream
+from densenet_jax.data.description import InputFormat
 from densenet_jax.data.examples import Examples, Source
-from densenet_jax.data.preprocessing import InputFormat
 from densenet_jax.data.readers.arrays import (
     array_format,
     channels_last,

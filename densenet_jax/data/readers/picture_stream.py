@@ -13,8 +13,8 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from densenet_jax.data.dataset import Augmentation, Stream
+from densenet_jax.data.description import InputFormat
 from densenet_jax.data.examples import Examples, Request, Source
-from densenet_jax.data.preprocessing import InputFormat
 from densenet_jax.data.readers.pictures import Picture, centre_view, decode, opened, random_view
 from densenet_jax.errors import UserError
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 import numpy as np
 from PIL import Image, ImageOps
 
-from densenet_jax.data.preprocessing import InputFormat
+from densenet_jax.data.description import InputFormat
 
 Picture = str | bytes | Image.Image  # A path, a file's content, or a picture in memory.
 

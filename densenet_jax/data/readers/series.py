@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from densenet_jax.data.preprocessing import InputFormat
+from densenet_jax.data.description import InputFormat
 from densenet_jax.data.targets import MISSING, number
 from densenet_jax.errors import UserError
 

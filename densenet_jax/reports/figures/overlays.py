@@ -33,7 +33,7 @@ TINTS = LinearSegmentedColormap.from_list(
 
 def draw_maps(model: Model, name: str, example: np.ndarray, found: Explained) -> Figure:
     """A panel for each chosen output of the raw `example` [*spatial, channels]."""
-    is_value, maps, format = model.task.kind == "regression", found.maps, model.weights.format
+    is_value, maps, format = model.task.kind == "regression", found.maps, model.weights.data.format
     scales = np.abs(maps).reshape(len(maps), -1).max(1)
     own_scales = is_value and len(maps) > 1  # Logits share one, and targets need not.
     scales = scales if own_scales else np.full_like(scales, scales.max())

@@ -120,7 +120,9 @@ def _misfit(checkpoint: Checkpoint, plan: Plan) -> str | None:
 
 
 def _columns(plan: Plan) -> tuple[str, ...]:
-    validation = validation_columns(plan.start.task.headline) if plan.dataset.validation else ()
+    validation = (
+        validation_columns(plan.start.data.task.headline) if plan.dataset.validation else ()
+    )
     return (*TRAINING_COLUMNS, *validation)
 
 

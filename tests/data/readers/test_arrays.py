@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from densenet_jax.data.description import InputFormat
 from densenet_jax.data.inputs import read_inputs
-from densenet_jax.data.preprocessing import InputFormat
 from densenet_jax.data.sources import as_dataset, load_dataset
 from densenet_jax.errors import UserError
 from densenet_jax.tasks import Classification, MultiLabel, Regression

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from densenet_jax.data.dataset import Stream, read
+from densenet_jax.data.description import InputFormat
 from densenet_jax.data.inputs import read_inputs
-from densenet_jax.data.preprocessing import InputFormat
 from densenet_jax.data.sources import load_dataset
 from densenet_jax.data.statistics import measure_normalization
 from densenet_jax.errors import UserError

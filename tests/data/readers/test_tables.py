@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from densenet_jax.data.description import InputFormat
 from densenet_jax.data.inputs import read_inputs
-from densenet_jax.data.preprocessing import InputFormat
 from densenet_jax.data.sources import load_dataset
 from densenet_jax.errors import UserError
 from densenet_jax.tasks import Classification, Regression

@@ -7,7 +7,7 @@ import types
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from densenet_jax.architectures import Architecture, DenseNetArchitecture, WideResNetArchitecture
-from densenet_jax.data.preprocessing import InputFormat, Normalization
+from densenet_jax.data.description import DataDescription, InputFormat, Normalization
 from densenet_jax.errors import UserError
 from densenet_jax.tasks import TASKS, Regression
 from densenet_jax.weights.weights import Weights
@@ -22,15 +22,15 @@ _ARCHITECTURES: dict[str, type[Architecture]] = {
 
 
 def describe(weights: Weights) -> str:
-    architecture, normalization = weights.architecture, weights.normalization
+    architecture, normalization = weights.architecture, weights.data.normalization
     family = next(name for name, kind in _ARCHITECTURES.items() if isinstance(architecture, kind))
     description = {
         "version": VERSION,
         "architecture": {"kind": family, **dataclasses.asdict(architecture)},
-        "task": {"kind": weights.task.kind, **dataclasses.asdict(weights.task)},
-        "format": dataclasses.asdict(weights.format),
+        "task": {"kind": weights.data.task.kind, **dataclasses.asdict(weights.data.task)},
+        "format": dataclasses.asdict(weights.data.format),
         "normalization": normalization and dataclasses.asdict(normalization),
-        "names_known": weights.names_known,
+        "names_known": weights.data.names_known,
     }
     return json.dumps(description, default=lambda numpy_scalar: numpy_scalar.item())
 
@@ -78,20 +78,20 @@ def typed(annotation: Any, value: Any) -> Any:
 
 def check_consistent(weights: Weights) -> None:
     """Raise a ValueError if the parts of a description contradict each other or sense."""
-    shape, task = weights.format.shape, weights.task
+    shape, task = weights.data.format.shape, weights.data.task
     weights.architecture.check_input(shape)
     if math.prod(shape) > MAX_INPUT_VALUES:
         raise ValueError(f"an input of shape {shape} has more than {MAX_INPUT_VALUES:,} values")
-    if (side := weights.format.short_side) is not None and not 0 < side <= MAX_SHORT_SIDE:
+    if (side := weights.data.format.short_side) is not None and not 0 < side <= MAX_SHORT_SIDE:
         raise ValueError(f"a picture's short side must be 1 to {MAX_SHORT_SIDE}, not {side}")
     if not task.names:
         raise ValueError("the model has no outputs")
-    if weights.normalization and weights.normalization.by_column:
+    if weights.data.normalization and weights.data.normalization.by_column:
         if shape[1:] != (1,):
             raise ValueError(f"an input of shape {shape} has no columns to standardise")
-        _check_scaling(weights.normalization, shape[0], "input column")
-    elif weights.normalization:
-        _check_scaling(weights.normalization, shape[-1], "input channel")
+        _check_scaling(weights.data.normalization, shape[0], "input column")
+    elif weights.data.normalization:
+        _check_scaling(weights.data.normalization, shape[-1], "input channel")
     if isinstance(task, Regression):
         _check_scaling(task, len(task.names), "target")
 
@@ -100,10 +100,12 @@ def _weights(fields: dict[str, Any]) -> Weights:
     weights = Weights(
         architecture=_of_kind(_ARCHITECTURES, fields["architecture"]),
         variables={},
-        task=_of_kind(TASKS, fields["task"]),
-        format=typed(InputFormat, fields["format"]),
-        normalization=typed(Normalization | None, fields["normalization"]),
-        names_known=typed(bool, fields["names_known"]),
+        data=DataDescription(
+            format=typed(InputFormat, fields["format"]),
+            task=_of_kind(TASKS, fields["task"]),
+            normalization=typed(Normalization | None, fields["normalization"]),
+            names_known=typed(bool, fields["names_known"]),
+        ),
     )
     check_consistent(weights)
     return weights

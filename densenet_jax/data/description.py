@@ -1,9 +1,11 @@
-"""What happens to an input between its file and the network. Both parts are saved with a model."""
+"""The description of data that a model keeps: how inputs are read and scaled, and the task."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+
+from densenet_jax.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,16 @@ class Normalization:
         """[2, channels] or [2, columns, 1]. As an argument, it lets programs be reused."""
         array = np.array(np.broadcast_arrays(self.mean, self.std), np.float32)
         return array[..., None] if self.by_column else array
+
+
+@dataclass(frozen=True)
+class DataDescription:
+    """All that a model knows of its data. Training makes it, and it is saved with the weights."""
+
+    format: InputFormat
+    task: Task
+    normalization: Normalization | None = None  # None if a file held none, as Lasagne's do not.
+    names_known: bool = True  # False if a file named no classes, so that they are just numbered.
 
 
 def standardize(raw: Any, mean_and_std: Any) -> Any:
