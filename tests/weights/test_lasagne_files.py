@@ -12,7 +12,7 @@ from densenet_jax.tasks import MultiLabel
 from densenet_jax.weights import lasagne
 from densenet_jax.weights.exporting import export_weights
 from densenet_jax.weights.loading import load_weights
-from tests.weights.models import PLAIN, assert_refused, outputs, random_inputs, random_model
+from tests.weights.models import PETS, PLAIN, assert_refused, outputs, random_inputs, random_model
 
 RUNS = Path(__file__).parents[1] / "oracles/lasagne"
 FAST = RUNS / "fast_L10_k4" / "final.npz"
@@ -78,16 +78,16 @@ def test_a_damaged_file_is_refused(change, message):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"),
+    ("design", "task", "message"),
     [
-        ({"architecture": architecture("wrn-10-1")}, "WRN-10-1 is not a DenseNet"),
-        ({"architecture": architecture("densenet-bc")}, "bottleneck False, not True; compression"),
-        ({"architecture": replace(PLAIN, blocks=(1, 2))}, "all of one size"),
-        ({"architecture": replace(PLAIN, pooling="max")}, "pooling 'avg', not 'max'"),
-        ({"task": MultiLabel(("a", "b", "c"))}, "classification, not multilabel"),
+        (architecture("wrn-10-1"), PETS, "WRN-10-1 is not a DenseNet"),
+        (architecture("densenet-bc"), PETS, "bottleneck False, not True; compression"),
+        (replace(PLAIN, blocks=(1, 2)), PETS, "all of one size"),
+        (replace(PLAIN, pooling="max"), PETS, "pooling 'avg', not 'max'"),
+        (PLAIN, MultiLabel(("a", "b", "c")), "classification, not multilabel"),
     ],
 )
-def test_a_model_that_the_recipe_cannot_build_is_refused(change, message, tmp_path):
-    model = replace(random_model(), **change)
+def test_a_model_that_the_recipe_cannot_build_is_refused(design, task, message, tmp_path):
+    model = replace(random_model().with_data(task=task), architecture=design)
     assert_refused(export_weights, model, "lasagne", tmp_path / "out.npz", match=message)
     assert not list(tmp_path.iterdir())

@@ -1,7 +1,6 @@
 """Our own weights format."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -39,10 +38,9 @@ def edited(arrays, part, field, value):
         random_model,
         lambda: random_model().with_data(normalization=None, names_known=False),
         lambda: random_model(architecture("wrn-10-1"), (4, 4, 4, 1), MultiLabel(("=1+1", 'a"\n'))),
-        lambda: replace(
-            random_model(shape=(2, 2), task=Regression(("y", "z"), (1e5, 0.1), (3.0, 1 / 3))),
-            format=InputFormat((2, 2), 7, "bilinear", columns=("a", "b", "c", "d")),
-        ),
+        lambda: random_model(
+            shape=(2, 2), task=Regression(("y", "z"), (1e5, 0.1), (3.0, 1 / 3))
+        ).with_data(format=InputFormat((2, 2), 7, "bilinear", columns=("a", "b", "c", "d"))),
     ],
     ids=["classes", "nameless", "wide-resnet", "regression"],
 )

@@ -170,7 +170,7 @@ def test_a_bad_config_is_refused(file, text, message):
 def test_a_thousand_outputs_get_imagenets_names(file):
     head = {"classifier.weight": np.ones((1000, 6)), "classifier.bias": np.ones(1000)}
     save_file(load_file(file) | head, file)
-    names = load_weights(file).task.names
+    names = load_weights(file).data.task.names
     assert len(set(names)) == 1000
     assert [names[i].split(",")[0] for i in (1, 284, 867)] == [
         "goldfish",
