@@ -4,7 +4,7 @@ import flax.linen as nn
 from jax import Array
 
 from densenet_jax.architectures import WIDE_GROUPS, WideResNetArchitecture
-from densenet_jax.nn.initialization import Scheme
+from densenet_jax.nn.computing import Scheme
 from densenet_jax.nn.layers import Conv, NormRelu, arranged, dropout, dropout_by_seeds
 from densenet_jax.nn.network import Network
 from densenet_jax.ops.batch import BatchInfo

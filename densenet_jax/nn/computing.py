@@ -7,6 +7,8 @@ from densenet_jax.errors import require_choice
 Formulation = Literal["fast", "standard"]
 # "tf32" stores float32, and lets an accelerator round the operands of each product to 10 bits.
 Precision = Literal["float32", "tf32", "bfloat16"]
+# How new weights are drawn: as by the Lasagne recipe, the DenseNet authors or the Wide ResNet's.
+Scheme = Literal["fan-in", "fan-out", "wrn"]
 
 
 def require_computable(formulation: Formulation, precision: Precision) -> None:

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-# The Lasagne recipe's, the DenseNet authors', and the Wide ResNet authors'.
-Scheme = Literal["fan-in", "fan-out", "wrn"]
+from densenet_jax.nn.computing import Scheme
+
 Shape = tuple[int, ...]
 Sampler = Callable[[Shape], Any]
 

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from densenet_jax.nn.initialization import Scheme, Shape, draw
+from densenet_jax.nn.computing import Scheme
+from densenet_jax.nn.initialization import Shape, draw
 from densenet_jax.ops.batch import BatchInfo
 from densenet_jax.ops.convolution import convolve
 from densenet_jax.ops.dropout import drop, layer_seed, pixel_seeds

@@ -10,8 +10,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from densenet_jax.architectures import Architecture
-from densenet_jax.nn.computing import Precision
-from densenet_jax.nn.initialization import Scheme
+from densenet_jax.nn.computing import Precision, Scheme
 from densenet_jax.nn.layers import Conventions, Dense, dropout
 from densenet_jax.ops.batch import BatchInfo
 from densenet_jax.ops.dropout import example_seeds

@@ -6,7 +6,8 @@ import jax
 import numpy as np
 
 from densenet_jax.architectures import Architecture
-from densenet_jax.nn.initialization import Scheme, Shape, draw
+from densenet_jax.nn.computing import Scheme
+from densenet_jax.nn.initialization import Shape, draw
 from densenet_jax.nn.network import Variables
 from densenet_jax.nn.outline import outline
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from densenet_jax.errors import UserError, plain, require_choice, require_counts, require_types
-from densenet_jax.nn.computing import Formulation, Precision, require_computable
-from densenet_jax.nn.initialization import Scheme
+from densenet_jax.nn.computing import Formulation, Precision, Scheme, require_computable
 from densenet_jax.training.recipes import QUICK, RECIPES, QuickOptimizer
 
 MAX_EPOCHS = 1_000_000

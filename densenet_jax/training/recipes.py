@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from densenet_jax.nn.initialization import Scheme
+from densenet_jax.nn.computing import Scheme
 
 QuickOptimizer = Literal["adamw", "muon"]
 Optimizer = Literal["nesterov", "nesterov-lasagne", QuickOptimizer]

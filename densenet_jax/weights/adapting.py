@@ -8,7 +8,7 @@ import numpy as np
 from densenet_jax.architectures import DROPOUT_FIELDS, Architecture
 from densenet_jax.data.description import InputFormat, Normalization
 from densenet_jax.errors import UserError
-from densenet_jax.nn.initialization import Scheme
+from densenet_jax.nn.computing import Scheme
 from densenet_jax.nn.network import Variables, is_head
 from densenet_jax.nn.variables import initial_variables, variable_shapes
 from densenet_jax.tasks import Regression, Task
