@@ -85,7 +85,7 @@ def fit(
     named = [each.name if isinstance(each, Dataset) else each for each in (data, val, test)]
     inputs = [file for each in named if _is_path(each) for file in _files_of(each)]
     with outputs.claimed(inputs, None if isinstance(weights, Model) else weights):
-        with hosts.together():
+        with hosts.fail_together():
             loaded = None
             if weights is not None:
                 loaded = weights.weights if isinstance(weights, Model) else load_weights(weights)

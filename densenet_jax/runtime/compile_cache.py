@@ -31,6 +31,12 @@ def enable() -> None:
             _remove_unfinished(folder)
 
 
+def disable() -> None:
+    """Neither read nor write any cache in this process, even one that the user has given JAX."""
+    jax.config.update("jax_enable_compilation_cache", False)
+    compilation_cache.reset_cache()
+
+
 def _is_ours(folder: Path, forbidden_modes: int) -> bool:
     status = folder.stat()
     return status.st_uid == os.getuid() and not status.st_mode & forbidden_modes

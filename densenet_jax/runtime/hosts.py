@@ -1,4 +1,8 @@
-"""Several processes that train one model. With just one, all of this is immediate."""
+"""Training one model in several processes, which are called hosts.
+
+Unless its docstring says otherwise, every host must call a function at the same point of its run.
+A process that runs alone can call them all too, and then waits for nobody.
+"""
 
 import io
 import ipaddress
@@ -7,12 +11,16 @@ import socket
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import jax
 import numpy as np
+from jax import lax
 from jax.experimental import multihost_utils
+from jax.sharding import Mesh, PartitionSpec
 
 from densenet_jax.errors import UserError, require_counts
+from densenet_jax.runtime import compile_cache
 from densenet_jax.runtime import devices as local
 
 Arrays = dict[str, np.ndarray]
@@ -27,11 +35,17 @@ def join_hosts(
 ) -> None:
     """Join a run on several hosts, before anything else uses JAX.
 
-    Give all of `coordinator` ("ADDRESS:PORT" of host 0), `hosts` and `host_index`, or none of them
-    for JAX to detect Slurm, Open MPI or a TPU pod.
+    Give all of the first three arguments, or none of them to let JAX detect Slurm, Open MPI or a
+    TPU pod.
+
+    Args:
+        coordinator: Where host 0 listens, as "ADDRESS:PORT".
+        hosts: The number of hosts.
+        host_index: This host's number, from 0.
+        devices: The number of CPU devices on this host. The default is one for each usable core.
     """
     local.prepare(devices, exactly=True)
-    # JAX's own service would swallow SIGTERM until a loop of its kind asks about it.
+    # JAX's preemption service would catch SIGTERM, and our own handler would never see it.
     jax.config.update("jax_enable_preemption_service", False)
     if coordinator is None and hosts is None and host_index is None:
         try:
@@ -50,6 +64,9 @@ def join_hosts(
             f"the hosts have {min(counts)} to {max(counts)} devices, and need as many each: give "
             f"--devices {min(counts)} on CPUs, or set CUDA_VISIBLE_DEVICES"
         )
+    # `gather` and `on_leader` have connections of their own, with the time limit that `connect`
+    # describes. Open them now, because one host may take much longer than another to load its data.
+    _meet()
 
 
 def _join_at(coordinator: str, hosts: int, host_index: int) -> None:
@@ -72,7 +89,7 @@ def _join_at(coordinator: str, hosts: int, host_index: int) -> None:
 
 
 def _require_own_address(address: str, port: int) -> None:
-    """JAX would crash on an address that it cannot use, or wait minutes for the other hosts."""
+    """Refuse an address on which JAX would crash, or wait minutes for hosts that cannot come."""
     try:
         family, *_, found = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)[0]
         socket.create_server((found[0], port), family=family).close()
@@ -88,25 +105,79 @@ def _require_own_address(address: str, port: int) -> None:
         )
 
 
+def connect(mesh: Mesh) -> None:
+    """Connect the devices of `mesh`. Call this before compiling any program that spans them.
+
+    CPU devices connect when they first exchange an array, and give up if the others do not come
+    within 30 seconds. JAX lets only host 0 write the compile cache, so in a repeated run host 0
+    would be ready minutes before the rest. A trivial sum makes the connections while the hosts are
+    still level, and after that they wait for each other patiently.
+
+    Args:
+        mesh: The devices, on all hosts, that will share each batch.
+    """
+    if alone():
+        return
+    _meet()
+
+    def add_up() -> jax.Array:
+        total: jax.Array = lax.psum(lax.axis_index(mesh.axis_names), mesh.axis_names)
+        return total
+
+    program = jax.shard_map(add_up, mesh=mesh, in_specs=(), out_specs=PartitionSpec())
+    jax.jit(program)().block_until_ready()
+
+
+def _meet() -> None:
+    """Wait for all hosts, and see to it that GPU hosts will all compile the same programs."""
+    # XLA divides the tuning of a program's GPU kernels between the hosts, and each waits for the
+    # others' results. A host that found the program in its cache would never send any.
+    if not alone() and jax.default_backend() == "gpu":
+        compile_cache.disable()
+    gather([True])
+
+
 def alone() -> bool:
+    """Tell whether this is the only host. A host may ask at any time.
+
+    Returns:
+        False if other hosts take part in the run.
+    """
     return bool(jax.process_count() == 1)
 
 
 def is_leader() -> bool:
-    """Whether this is the host that reads and writes the run's files."""
+    """Tell whether this host reads and writes the run's files. A host may ask at any time.
+
+    Returns:
+        True on host 0.
+    """
     return jax.process_index() == 0
 
 
 def gather(value: np.ndarray | Sequence[float]) -> np.ndarray:
-    """Every host's `value`, as [hosts, ...]. All hosts must call it."""
+    """Collect one value from each host.
+
+    Args:
+        value: This host's value. Its shape and type must be the same on all hosts.
+
+    Returns:
+        The values [hosts, ...], in the order of the hosts.
+    """
     if alone():
         return np.asarray(value)[None]
     return np.asarray(multihost_utils.process_allgather(np.asarray(value)))
 
 
 @contextmanager
-def together() -> Iterator[None]:
-    """A mistake on one host, such as a missing file, stops the others, which would wait for it."""
+def fail_together() -> Iterator[None]:
+    """Raise a `UserError` on every host if the block raises one on any, as for a missing file.
+
+    Otherwise the other hosts would go on, and wait in vain for the one that failed.
+
+    Yields:
+        Nothing. The block itself must not wait for other hosts.
+    """
     try:
         yield
     except UserError:
@@ -116,24 +187,41 @@ def together() -> Iterator[None]:
         raise UserError(f"host {failed.argmax()} cannot start: mend what it reports")
 
 
-def shared_out(rows: int, compute: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """`compute(range(rows))`, of which each host works out a part."""
+def share_out(rows: int, compute: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Divide the work on `rows` rows between the hosts, and give each host all of the results.
+
+    Args:
+        rows: The number of rows.
+        compute: A function from some row numbers [n] to their results [n, ...].
+
+    Returns:
+        The results [rows, ...], in order.
+    """
     hosts = jax.process_count()
+    # The parts must have one length, so the last row is repeated to fill them.
     padded = np.minimum(np.arange(rows + -rows % hosts), rows - 1)
     parts = gather(compute(padded.reshape(hosts, -1)[jax.process_index()]))
     return parts.reshape(-1, *parts.shape[2:])[:rows]
 
 
 def on_leader(action: Callable[[], Arrays | None]) -> Arrays:
-    """Run `action` on the leader alone. Every host gets its arrays, or raises its UserError."""
+    """Run `action` on the leader only. If it raises a `UserError`, every host raises it.
+
+    Args:
+        action: A function that returns named arrays of numbers or text, or nothing.
+
+    Returns:
+        Those arrays, on every host. The dictionary is empty if `action` returned nothing.
+    """
     if alone():
         return action() or {}
     message = io.BytesIO()
     if is_leader():
         try:
-            np.savez(message, allow_pickle=False, **(action() or {}))
+            results: dict[str, Any] = action() or {}
         except UserError as error:
-            np.savez(message, refusal=str(error))
+            results = {"refusal": str(error)}
+        np.savez(message, **results)
     content = np.frombuffer(message.getvalue(), np.uint8)
     size = int(multihost_utils.broadcast_one_to_all(np.int32(len(content))))
     content = multihost_utils.broadcast_one_to_all(np.resize(content, size))

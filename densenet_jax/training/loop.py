@@ -46,6 +46,7 @@ def train(plan: Plan, outputs: Outputs, observer: Observer, restart: bool = Fals
     """Carry out `plan`, from the checkpoint of `outputs` if there is one."""
     if outputs.checkpoint or not hosts.alone():
         _require_hosts_agree(plan)  # This also reads all the data once, before any signal waits.
+    hosts.connect(plan.mesh)
     checkpoint = None if restart else outputs.read_checkpoint(plan)
     observer.planned(plan)
     if checkpoint:
@@ -175,12 +176,12 @@ class _Loop:
         runner = Runner(network, weights.variables, scaling, self.plan.options.devices)
         run = partial(runner, inference.outputs, split.inputs, partial(self._passing, activity))
         with self.keeper.stoppable():
-            return score(weights.data.task, hosts.shared_out(len(split), run), split.targets)
+            return score(weights.data.task, hosts.share_out(len(split), run), split.targets)
 
     def _features(self, split: Split) -> Split:
         progress = partial(self.observer.progress, "computing features")
         run = partial(self.model.runner, inference.features, split.inputs, progress)
-        return Split(hosts.shared_out(len(split), run), split.targets)
+        return Split(hosts.share_out(len(split), run), split.targets)
 
 
 def _require_hosts_agree(plan: Plan) -> None:
