@@ -14,6 +14,7 @@ from densenet_jax.data.readers.arrays import check_scale
 from densenet_jax.data.sources import as_dataset, load_dataset
 from densenet_jax.data.statistics import CIFAR10_NORMALIZATION, measure_normalization
 from densenet_jax.errors import UserError
+from densenet_jax.files.kinds import Kind, check_output
 from densenet_jax.files.npz import write_npz
 from densenet_jax.files.paths import PathLike
 from densenet_jax.networks import build_network
@@ -125,7 +126,7 @@ class Model:
         return model, split
 
     def save(self, path: PathLike) -> None:
-        write_npz(path, native.to_arrays(self.weights))
+        write_npz(check_output(path, Kind.WEIGHTS), native.to_arrays(self.weights))
 
     def export(self, path: PathLike, format: str) -> None:
         """Write safetensors for torchvision and timm ("torch"), or the recipe's ("lasagne")."""

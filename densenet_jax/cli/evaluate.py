@@ -11,6 +11,11 @@ from densenet_jax.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments.
+
+    Args:
+        parser: The command's own parser.
+    """
     flags.add_weights(parser)
     add = parser.add_argument
     add("--json", action="store_true", help="print one JSON object")
@@ -22,6 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Run the command.
+
+    Args:
+        arguments: The parsed command line.
+    """
     from densenet_jax.api import load
     from densenet_jax.data.named import cifar
     from densenet_jax.reports.evaluation import evaluate

@@ -6,15 +6,25 @@ from densenet_jax.cli import flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments.
+
+    Args:
+        parser: The command's own parser.
+    """
     flags.add_weights(parser)
     parser.add_argument("--format", required=True, choices=("torch", "lasagne"))
     parser.add_argument("--output", required=True, metavar="F.safetensors|F.npz")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from densenet_jax import api
-    from densenet_jax.files.writing import check_writable, refuse_overwriting
+    """Run the command.
 
-    refuse_overwriting(arguments.output, [arguments.weights])
-    check_writable(arguments.output)
-    api.load(arguments.weights).export(arguments.output, arguments.format)
+    Args:
+        arguments: The parsed command line.
+    """
+    from densenet_jax import api
+    from densenet_jax.files.kinds import check_output
+    from densenet_jax.weights.exporting import EXPORT_KINDS
+
+    output = check_output(arguments.output, EXPORT_KINDS[arguments.format], [arguments.weights])
+    api.load(arguments.weights).export(output, arguments.format)

@@ -8,6 +8,11 @@ from densenet_jax.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments.
+
+    Args:
+        parser: The command's own parser.
+    """
     add = parser.add_argument
     add("histories", nargs="+", metavar="ERRORS.npz", help="of --save-errors, or a checkpoint")
     add("--output", metavar="F.png|F.svg|F.pdf", help="default: ERRORS.plot.png")
@@ -18,6 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Run the command.
+
+    Args:
+        arguments: The parsed command line.
+    """
     from densenet_jax.reports.figures.curves import plot
 
     histories, labels, output = arguments.histories, arguments.label, arguments.output

@@ -8,6 +8,11 @@ from densenet_jax.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments.
+
+    Args:
+        parser: The command's own parser.
+    """
     flags.add_weights(parser)
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="a picture, folder, table, .ts, .npy or .npz")
@@ -19,12 +24,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Run the command.
+
+    Args:
+        arguments: The parsed command line.
+    """
     from densenet_jax.api import load
-    from densenet_jax.files.writing import refuse_overwriting
+    from densenet_jax.files.kinds import Kind, check_output
     from densenet_jax.reports.predictions import predict
 
-    if arguments.output:
-        refuse_overwriting(arguments.output, [arguments.weights])
+    if arguments.output is not None:  # Loading may mean a download, so check this first.
+        check_output(arguments.output, Kind.PREDICTIONS, [arguments.weights, *arguments.inputs])
     model = load(arguments.weights, **flags.computing(arguments))
     options = flags.given(arguments, "output", "top_k", "features", "heatmaps")
     with Meter() as meter:

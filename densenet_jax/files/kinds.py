@@ -1,14 +1,27 @@
-"""What a file holds, so that an output only ever replaces an earlier output of its own kind."""
+"""What a file holds, so that an output only ever replaces an earlier output of its own kind.
 
+A file is recognised by its content. Where content cannot tell our file from a user's, as with a
+figure, the writer puts `Kind.mark` into the file's metadata.
+"""
+
+import csv
+import io
+import json
+import re
+import struct
 import zipfile
 from collections.abc import Iterable
 from enum import Enum
+from typing import BinaryIO
 
 from densenet_jax.errors import UserError
+from densenet_jax.files.npz import STRAY_KEY
 from densenet_jax.files.paths import Location, PathLike, locate
+from densenet_jax.files.tables import format_number
 from densenet_jax.files.writing import check_writable, refuse_overwriting
 
 CHECKPOINT_ENDING = ".checkpoint.npz"
+METADATA_KEY = "densenet_jax"  # Where a PyTorch export keeps its description.
 
 
 class Kind(Enum):
@@ -17,6 +30,40 @@ class Kind(Enum):
     WEIGHTS = "a model"
     CHECKPOINT = "a checkpoint"
     HISTORY = "a history"
+    TORCH_EXPORT = "an export of ours for PyTorch"
+    LASAGNE_EXPORT = "an export of ours for Lasagne"
+    PREDICTIONS = "a file of predictions"
+    REPORT = "a report of `evaluate`"
+    CURVES = "a figure of `plot`"
+    CONFUSION = "a figure of `evaluate`"
+    HEATMAP = "a heatmap"
+
+    @property
+    def mark(self) -> str:
+        """The text in a file's metadata that says that we wrote it as this kind."""
+        return f"densenet-jax {self.name.lower()}"
+
+
+_FIGURES = (Kind.CURVES, Kind.CONFUSION, Kind.HEATMAP)
+# The name of a kind that is not listed may have any ending.
+_ENDINGS = {
+    Kind.TORCH_EXPORT: (".safetensors",),
+    Kind.PREDICTIONS: (".csv", ".npz"),
+    Kind.REPORT: (".csv",),
+    **dict.fromkeys(_FIGURES, (".png", ".svg", ".pdf")),
+}
+_REPORT_HEADERS = (
+    b"class,examples,predicted,correct,precision,recall,f1,mistaken_for\r\n",
+    b"label,examples,predicted,correct,precision,recall,f1,auc\r\n",
+    b"target,examples,rmse,mae,bias,r2\r\n",
+)
+# How Matplotlib begins these files. A document that only includes a figure begins differently.
+_MATPLOTLIB_PDF = b"%PDF-1.4\n%\xac\xdc \xab\xba\n"
+_MATPLOTLIB_SVG = b'<?xml version="1.0" encoding="utf-8" standalone="no"?>\n<!DOCTYPE svg PUBLIC'
+# The pixels of a plot of version 0.2.0, which has no mark, with one to three lines of legend.
+_UNMARKED_PLOT_SIZES = {(2100, 825), (2100, 870), (2100, 915)}
+_MOST_BYTES = 64 << 20  # How much of a file is read to recognise it.
+_MOST_TABLE_BYTES = 1 << 20
 
 
 def check_output(path: PathLike, kind: Kind, inputs: Iterable[PathLike] = ()) -> Location:
@@ -31,6 +78,8 @@ def check_output(path: PathLike, kind: Kind, inputs: Iterable[PathLike] = ()) ->
         The resolved path.
     """
     output = locate(path)
+    if (endings := _ENDINGS.get(kind)) and output.suffix not in endings:
+        raise UserError(f"cannot write {output}: give a name that ends in {' or '.join(endings)}")
     check_writable(output)
     if not output.path.exists():
         return output
@@ -44,17 +93,102 @@ def check_output(path: PathLike, kind: Kind, inputs: Iterable[PathLike] = ()) ->
 
 
 def identify(file: Location) -> Kind | None:
-    """Tell which of our outputs `file` is, from the start of its content. None if it is none."""
+    """Tell which of our outputs a file is.
+
+    Args:
+        file: The file to look into.
+
+    Returns:
+        Its kind, or None if it is not ours or cannot be read.
+    """
     try:
-        with zipfile.ZipFile(file) as archive:
-            keys = {name.removesuffix(".npy") for name in archive.namelist()}
-    except (OSError, zipfile.BadZipFile):
-        # `--restart` must be able to replace a checkpoint that is damaged past recognition.
-        return Kind.CHECKPOINT if file.typed.endswith(CHECKPOINT_ENDING) else None
+        with file.path.open("rb") as stream:
+            start = stream.read(256)
+            stream.seek(0)
+            if start.startswith(b"PK"):
+                return _identify_archive(stream)
+            if start.startswith(b"\x89PNG"):
+                return _identify_png(start)
+            if start.startswith((_MATPLOTLIB_PDF, _MATPLOTLIB_SVG)):
+                return _identify_vector_figure(stream.read(_MOST_BYTES))
+            if start.startswith(_REPORT_HEADERS):
+                return Kind.REPORT
+            if start.startswith(b"input,"):
+                return _identify_table(stream)
+            if start[8:9] == b"{":
+                return _identify_safetensors(stream)
+    except Exception:  # These parsers have many errors for a file that only begins like ours.
+        pass
+    # `--restart` must be able to replace a checkpoint that is damaged past recognition.
+    return Kind.CHECKPOINT if file.typed.endswith(CHECKPOINT_ENDING) else None
+
+
+def _identify_archive(stream: BinaryIO) -> Kind | None:
+    with zipfile.ZipFile(stream) as archive:
+        keys = {name.removesuffix(".npy") for name in archive.namelist()} - {STRAY_KEY}
+        if archive.comment == Kind.LASAGNE_EXPORT.mark.encode():
+            return Kind.LASAGNE_EXPORT
     if "checkpoint/description" in keys:
         return Kind.CHECKPOINT
     if "description" in keys and "params/stem_conv/kernel" in keys:
         return Kind.WEIGHTS
     if "history/description" in keys or keys == {"errors"}:  # The latter is the original's.
         return Kind.HISTORY
+    if keys - {"heatmaps"} == {"outputs", "inputs", "names"}:
+        return Kind.PREDICTIONS
     return None
+
+
+def _identify_safetensors(stream: BinaryIO) -> Kind | None:
+    """Such a file begins with the length of its JSON header, and then that header."""
+    (length,) = struct.unpack("<Q", stream.read(8))
+    header = json.loads(stream.read(min(length, _MOST_BYTES)))
+    return Kind.TORCH_EXPORT if METADATA_KEY in (header.get("__metadata__") or {}) else None
+
+
+def _identify_png(start: bytes) -> Kind | None:
+    """A PNG file begins with its size, and Matplotlib then names the software that wrote it."""
+    software = start.partition(b"tEXtSoftware\0")[2]
+    size = struct.unpack_from(">II", start, 16)
+    if software.startswith(b"Matplotlib") and size in _UNMARKED_PLOT_SIZES:
+        return Kind.CURVES
+    return next((kind for kind in _FIGURES if software.startswith(kind.mark.encode())), None)
+
+
+def _identify_vector_figure(content: bytes) -> Kind | None:
+    """Recognise a PDF or SVG file that Matplotlib wrote."""
+    if content.count(b"\n%%EOF") > 1:  # A PDF viewer has appended the user's annotations.
+        return None
+    for kind in _FIGURES:
+        if re.search(rb"(/Creator \(|<dc:title>)" + kind.mark.encode(), content):
+            return kind
+    # Version 0.2.0 made no mark, but it left out the date, which Matplotlib otherwise writes.
+    # A PDF compresses its text, so only the size in points can tell that it holds curves.
+    if b"/CreationDate" in content or b"<dc:date>" in content:
+        return None
+    if b"<!-- epoch -->" in content or re.search(
+        rb"MediaBox \[ 0 0 504 (198|208.8|219.6) ", content
+    ):
+        return Kind.CURVES
+    return Kind.CONFUSION if b"<!-- predicted" in content else None
+
+
+def _identify_table(stream: BinaryIO) -> Kind | None:
+    """Tell predictions from a user's table whose first column is also called `input`.
+
+    A CSV file has no place for a mark. So it must be spelled exactly as we write it: no other
+    text beside the inputs' names, labels and heatmaps, and every number in our own format.
+    """
+    start = b"".join([stream.readline(), *stream.readlines(_MOST_TABLE_BYTES)]).decode()
+    header, *rows = csv.reader(io.StringIO(start, newline=""))
+    ranks = header[1:3] == ["label", "probability"]
+    text = r"label(_\d+)?|heatmap" if ranks else "heatmap"
+    columns = [i for i, name in enumerate(header) if i and not re.fullmatch(text, name)]
+    numbers = [row[i] for row in rows if len(row) == len(header) for i in columns if row[i]]
+    if "\r\n" not in start or any(format_number(float(x)) != x for x in numbers):
+        return None
+    # Without ranks, the columns might be a user's targets. But those seldom have eight digits,
+    # and nearly every computed value does. A lone value may have lost some as trailing zeros.
+    digits = [len(number.partition("e")[0].replace(".", "").strip("-0")) for number in numbers]
+    computed = max(digits, default=0) >= (8 if len(digits) > 1 else 6)
+    return Kind.PREDICTIONS if ranks or computed else None

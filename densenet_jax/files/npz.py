@@ -1,5 +1,6 @@
 """NumPy's `.npz` files, without pickles."""
 
+import zipfile
 from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
@@ -15,13 +16,27 @@ MAX_NPZ_BYTES = 64 << 30
 STRAY_KEY = "allow_pickle"
 
 
-def write_npz(path: PathLike, arrays: Mapping[str, Any]) -> None:
-    """Write `arrays` of numbers or text."""
-    write_npz_files({path: arrays})
+def write_npz(path: PathLike, arrays: Mapping[str, Any], comment: str = "") -> None:
+    """Write or replace one file.
+
+    Args:
+        path: The file's name, which is taken as it is.
+        arrays: Arrays or lists of numbers or text, by name.
+        comment: Text for the zip archive's comment, which NumPy's readers ignore.
+    """
+    with replace_atomically(path) as file:
+        np.savez(file, **arrays)
+        if comment:
+            with zipfile.ZipFile(file, "a") as archive:
+                archive.comment = comment.encode()
 
 
 def write_npz_files(files: Mapping[PathLike, Mapping[str, Any]]) -> None:
-    """Write all `files` before replacing any, so that a full disk leaves the old ones together."""
+    """Write all files before replacing any, so that a full disk leaves the old ones together.
+
+    Args:
+        files: For each path, its arrays by name.
+    """
     with ExitStack() as stack:
         for path, arrays in files.items():
             file = stack.enter_context(replace_atomically(path))
@@ -30,7 +45,14 @@ def write_npz_files(files: Mapping[PathLike, Mapping[str, Any]]) -> None:
 
 
 def read_npz(path: PathLike) -> dict[str, np.ndarray]:
-    """Read every array in the file. Pickled objects are refused, so reading runs no code."""
+    """Read a whole file. Pickled objects are refused, so reading runs no code.
+
+    Args:
+        path: The file.
+
+    Returns:
+        Its arrays by name.
+    """
     try:
         with locate(path).path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             assert archive.zip is not None
@@ -39,5 +61,5 @@ def read_npz(path: PathLike) -> dict[str, np.ndarray]:
             return {name: np.asarray(archive[name]) for name in archive.files if name != STRAY_KEY}
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror or error}") from error
-    except Exception as error:  # The readers of zips and of headers have no one error for damage.
+    except Exception as error:  # Damage raises many types of error in zipfile and NumPy.
         raise UserError(f"{path} is not a whole .npz file of plain arrays: {error}") from error

@@ -20,6 +20,9 @@ class Location:
     def __str__(self) -> str:
         return self.typed
 
+    def __truediv__(self, name: str) -> "Location":
+        return Location(locate(self.path / name).path, str(Path(self.typed, name)))
+
     @property
     def suffix(self) -> str:
         """The ending of the name as it was typed, in lower case."""
@@ -27,7 +30,14 @@ class Location:
 
 
 def locate(path: PathLike) -> Location:
-    """Resolve `path`, unless that was done already. Call it where a user's path enters."""
+    """Resolve a path, unless that was done already. Call it where a user's path enters.
+
+    Args:
+        path: It may be relative, start with `~` or lead through links.
+
+    Returns:
+        The place that it names now.
+    """
     if isinstance(path, Location):
         return path
     # `Path.resolve` would raise on a loop of links.
@@ -35,12 +45,27 @@ def locate(path: PathLike) -> Location:
 
 
 def expand_home(path: PathLike) -> Path:
-    """Expand a leading `~`, which the shell leaves as it is in `--dataset=~/a.csv`."""
+    """Expand a leading `~`, which the shell leaves as it is in `--dataset=~/a.csv`.
+
+    Args:
+        path: As the user gave it.
+
+    Returns:
+        The path, with its links kept, and still relative if it was.
+    """
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own method raises on `~a.csv`.)
 
 
 def same_file(first: PathLike, second: PathLike) -> bool:
-    """Whether two paths lead to one file, also through hard links."""
+    """Tell whether two paths lead to one file, also through hard links.
+
+    Args:
+        first: A path, which need not exist.
+        second: Another.
+
+    Returns:
+        Whether writing to one would change the other.
+    """
     paths = locate(first).path, locate(second).path
     if all(map(os.path.exists, paths)):
         return paths[0].samefile(paths[1])

@@ -2,7 +2,7 @@
 
 A place's contribution is its last activations times the output's gradient there, summed over
 channels. With average pooling and one dense layer, that is the map of Zhou et al. (2016) divided
-by the number of places. Every other head is linear piece by piece, so the same rule serves.
+by the number of places. All our other heads are piecewise linear, so the rule fits them too.
 """
 
 from collections.abc import Callable, Iterator
@@ -25,17 +25,25 @@ EXAMPLES_AT_ONCE = 64
 Choose = Callable[[np.ndarray], np.ndarray]
 
 
-class Explained(NamedTuple):
+class Explanation(NamedTuple):
+    """One example's predictions, and the activation maps of some of them."""
+
     predictions: np.ndarray  # [task.names]: probabilities, or values in their units.
-    chosen: np.ndarray  # Indices of `predictions`.
+    chosen: np.ndarray  # The indices of the predictions that have a map.
     maps: np.ndarray  # [chosen, *places]
 
 
 def activation_maps(model: Model, inputs: Any, output: str | None = None) -> np.ndarray:
-    """[examples, *places] on the grid of the last feature maps, in logits or the target's units.
+    """Compute how much each place of each input adds to one output.
 
-    `inputs` are as `Model.predict` takes them. `output` names a class, label or target; by default
-    it is each input's likeliest label, or the first target.
+    Args:
+        model: The model.
+        inputs: Anything that `Model.predict` takes.
+        output: The name of a class, label or target. The default is each input's likeliest label,
+            or the first target.
+
+    Returns:
+        [examples, *places] on the grid of the last feature maps, in logits or the target's units.
     """
     names = model.task.names
     if output is not None and output not in names:
@@ -46,42 +54,52 @@ def activation_maps(model: Model, inputs: Any, output: str | None = None) -> np.
             return np.asarray(predictions.argmax(1, keepdims=True))
         return np.full((len(predictions), 1), 0 if output is None else names.index(output))
 
-    return np.stack([each.maps[0] for each in explained(model, model.read(inputs)[1], choose)])
+    return np.stack([each.maps[0] for each in explain(model, model.read(inputs)[1], choose)])
 
 
-def explained(model: Model, raw: Inputs, choose: Choose) -> Iterator[Explained]:
-    """Each example of `raw` in turn. One pass of the body gives its predictions and its maps."""
+def explain(model: Model, raw: Inputs, choose: Choose) -> Iterator[Explanation]:
+    """Predict and compute activation maps, with one pass through the network's body for both.
+
+    Args:
+        model: The model.
+        raw: Inputs [examples, *spatial, channels], as `Model.read` returns them.
+        choose: Picks the outputs to map, given the predictions.
+
+    Yields:
+        An explanation for each example, in order.
+    """
     task, network = model.task, model.network
     units = np.broadcast_to(task.std if isinstance(task, Regression) else 1.0, len(task.names))
     head = {"params": {k: v for k, v in model.variables["params"].items() if is_head(k)}}
     size = min(len(raw), EXAMPLES_AT_ONCE)
     for start in range(0, len(raw), size):
         rows = np.arange(start, min(start + size, len(raw)))
-        padded = np.resize(rows, size)  # One size, and so one compilation.
-        activations = model.runner(_feature_maps, raw, rows=padded)
-        predictions = task.decode(np.asarray(_outputs(network, head, activations)))
-        chosen = choose(predictions)
-        maps = np.asarray(_contributions(network, head, activations, chosen, units[chosen]))
-        yield from map(Explained, predictions[: len(rows)], chosen, maps)
+        padded = np.resize(rows, size)  # Padding the last part saves a second compilation.
+        activations = model.runner(_compute_feature_maps, raw, rows=padded)
+        with network.product_precision():  # The runner does this for the body only.
+            predictions = task.decode(np.asarray(_apply_head(network, head, activations)))
+            chosen = choose(predictions)
+            maps = _compute_contributions(network, head, activations, chosen, units[chosen])
+        yield from map(Explanation, predictions[: len(rows)], chosen, np.asarray(maps))
 
 
-def _feature_maps(network: Network[Any], variables: Variables, x: Array) -> Array:
+def _compute_feature_maps(network: Network[Any], variables: Variables, x: Array) -> Array:
     return jnp.asarray(network.apply(variables, x, method="feature_maps"), jnp.float32)
 
 
 @partial(jax.jit, static_argnums=0)
-def _outputs(network: Network[Any], head: Variables, maps: Array) -> Array:
+def _apply_head(network: Network[Any], head: Variables, maps: Array) -> Array:
     return jnp.asarray(network.apply(head, maps, method="head"))
 
 
 @partial(jax.jit, static_argnums=0)
-def _contributions(
+def _compute_contributions(
     network: Network[Any], head: Variables, maps: Array, chosen: Array, units: Array
 ) -> Array:
-    _, pull_back = jax.vjp(partial(_outputs, network, head), maps)
+    _, pull_back = jax.vjp(partial(_apply_head, network, head), maps)
 
-    def explain(indices: Array, unit: Array) -> Array:
+    def map_output(indices: Array, unit: Array) -> Array:
         (gradient,) = pull_back(jax.nn.one_hot(indices, network.outputs) * unit[:, None])
         return jnp.sum(gradient * maps, -1)
 
-    return jax.vmap(explain, 1, 1)(chosen, units)
+    return jax.vmap(map_output, 1, 1)(chosen, units)

@@ -12,11 +12,11 @@ from densenet_jax.data.readers.twins import training_file, twin_of
 from densenet_jax.data.sources import as_dataset
 from densenet_jax.data.splitting import first_few
 from densenet_jax.errors import UserError
+from densenet_jax.files.kinds import Kind, check_output
 from densenet_jax.files.paths import PathLike, expand_home
+from densenet_jax.files.tables import write_csv
 from densenet_jax.model import Model, resize_input
 from densenet_jax.reports import scores
-from densenet_jax.reports.destinations import FIGURE_ENDINGS, check_destination
-from densenet_jax.reports.tables import write_csv
 from densenet_jax.runtime.inference import Progress
 from densenet_jax.runtime.scoring import score
 from densenet_jax.tasks import Metrics, Task
@@ -41,7 +41,7 @@ class Evaluation:
         return scores.by_output(self.task, self.predictions, self.targets, self.metrics)
 
     def save_report(self, path: PathLike) -> None:
-        check_destination(path, [".csv"])
+        path = check_output(path, Kind.REPORT)
         columns = self.report()
         write_csv(path, [[*columns], *zip(*columns.values(), strict=True)])
 
@@ -52,7 +52,7 @@ class Evaluation:
 
         figure = draw_confusion(self.task, self.predictions, self.targets)
         if output is not None:
-            save_figure(figure, output)
+            save_figure(figure, output, Kind.CONFUSION)
         return figure
 
 
@@ -78,9 +78,10 @@ def evaluate(
         raise UserError(f"{', '.join(reading)}: only for data that is given by name or path")
     if not isinstance(data, Dataset):
         data = as_dataset(data, known_task=model.task, format=model.weights.data.format)
-    for path, endings in (report, [".csv"]), (confusion, FIGURE_ENDINGS):
-        if path is not None:
-            check_destination(path, endings, _files_of(data, reading.get("test")))
+    if report is not None:
+        report = check_output(report, Kind.REPORT, _files_of(data, reading.get("test")))
+    if confusion is not None:
+        confusion = check_output(confusion, Kind.CONFUSION, _files_of(data, reading.get("test")))
 
     notes = data.notes
     if model.weights.data.normalization is None:

@@ -1,5 +1,6 @@
 """Predictions for named inputs, as a table or a file."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,25 +10,25 @@ from typing import Any
 import numpy as np
 
 from densenet_jax.errors import UserError, require_counts
+from densenet_jax.files.kinds import Kind, check_output
 from densenet_jax.files.npz import write_npz
-from densenet_jax.files.paths import PathLike
-from densenet_jax.files.writing import make_folder
+from densenet_jax.files.paths import PathLike, locate
+from densenet_jax.files.tables import Cells, write_csv
 from densenet_jax.model import Model
-from densenet_jax.reports.destinations import check_destination
 from densenet_jax.reports.scores import likeliest
-from densenet_jax.reports.tables import Cells, write_csv
 from densenet_jax.runtime import inference
 
-ENDINGS = (".csv", ".npz")
-MOST_PANELS = 8  # Of a heatmap.
+MOST_PANELS = 8  # The most outputs that one heatmap shows.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Predictions:
+    """A model's outputs, with a name for each input and each output."""
+
     inputs: Sequence[str]
     names: Sequence[str]
     outputs: np.ndarray  # [inputs, names]: probabilities, values in their units, or features.
-    top_k: int | None = None  # How many labels the table ranks. None: it holds every output.
+    top_k: int | None = None  # How many labels the table ranks, or None to list every output.
     heatmaps: Sequence[Path] = ()  # One for each input, if they were drawn.
     notes: Sequence[str] = ()  # What was skipped or assumed.
 
@@ -35,7 +36,11 @@ class Predictions:
         return f"<Predictions: {len(self.inputs):,} inputs, {len(self.names):,} outputs>"
 
     def rows(self) -> Iterator[Cells]:
-        """A header, then a row for each input."""
+        """Lay the predictions out as a table.
+
+        Yields:
+            A header, and then a row for each input.
+        """
         header = self.names
         if self.top_k:
             ends = ["", *(f"_{rank}" for rank in range(2, min(self.top_k, len(self.names)) + 1))]
@@ -50,8 +55,13 @@ class Predictions:
             yield [name, *cells, *map(str, self.heatmaps[row : row + 1])]
 
     def save(self, path: PathLike) -> None:
-        """The table as .csv, or every output as .npz."""
-        if check_destination(path, ENDINGS) == ".csv":
+        """Write the table as `.csv`, or every output as `.npz`.
+
+        Args:
+            path: The file. Only earlier predictions may be replaced.
+        """
+        path = check_output(path, Kind.PREDICTIONS)
+        if path.suffix == ".csv":
             write_csv(path, self.rows())
             return
         arrays = {"outputs": self.outputs, "inputs": self.inputs, "names": self.names}
@@ -70,10 +80,19 @@ def predict(
     heatmaps: PathLike | None = None,
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Predictions:
-    """Predict on what `Model.predict` takes, write `output`, and draw in the folder `heatmaps`.
+    """Predict on named inputs, and write a table and heatmaps if they are asked for.
 
-    With `features`, the outputs are the head's inputs. `progress` is given an activity, the
-    examples done, and their total.
+    Args:
+        model: The model.
+        inputs: Anything that `Model.predict` takes.
+        output: A `.csv` or `.npz` file to write. Only earlier predictions may be replaced.
+        top_k: How many of the likeliest labels to list and draw.
+        features: Whether to give the head's inputs in place of its outputs.
+        heatmaps: A folder in which to draw each input's activation map.
+        progress: Called with the activity's name, the examples done, and their total.
+
+    Returns:
+        The predictions, with outputs [inputs, names].
     """
     task = model.task
     if features and (top_k is not None or heatmaps is not None):
@@ -84,7 +103,9 @@ def predict(
             raise UserError("top-k ranks labels, and this model predicts values: leave it out")
     if output is not None:
         given = inputs if isinstance(inputs, list | tuple) else [inputs]
-        check_destination(output, ENDINGS, [x for x in given if isinstance(x, str | Path)])
+        files = [each for each in given if isinstance(each, str | os.PathLike)]
+        output = check_output(output, Kind.PREDICTIONS, files)
+    folder = None if heatmaps is None else locate(heatmaps)
     notes: list[str] = []
     names, raw = model.read(inputs, notes)
     if model.weights.data.normalization is None:
@@ -96,14 +117,14 @@ def predict(
     if features:
         values = model.runner(inference.features, raw, predicting)
         columns = [f"feature_{i}" for i in range(values.shape[1])]
-    elif heatmaps is None:
+    elif folder is None:
         values = task.decode(model.outputs(raw, predicting))
     else:
         from densenet_jax.reports.figures.heatmaps import write_heatmaps  # Imports Matplotlib.
 
         panels = MOST_PANELS if task.kind == "regression" else min(top_k or 1, MOST_PANELS)
         drawing = progress and partial(progress, "drawing")
-        values, paths = write_heatmaps(model, names, raw, panels, make_folder(heatmaps), drawing)
+        values, paths = write_heatmaps(model, names, raw, panels, folder, drawing)
     ranked = top_k or (1 if task.kind == "classification" and not features else None)
     found = Predictions(names, columns, values, ranked, paths, notes)
     if output is not None:

@@ -17,15 +17,22 @@ MAX_BATCH_VALUES = 1 << 40
 
 @dataclass(frozen=True)
 class Summary:
+    """The size and the cost of a network. It prints as a table of its stages."""
+
     model: str
     input_shape: Shape
     stages: list[Stage]
     parameters: int
-    flops: int  # Of a forward pass on one example; a multiply-add is two.
+    flops: int  # For a forward pass on one example. A multiply-add counts as two.
     batch_size: int
     memory_bytes: int  # An estimate for a training step, on one device.
 
     def as_dict(self) -> dict[str, Any]:
+        """Convert the summary for JSON.
+
+        Returns:
+            Its fields, with a dict for each stage.
+        """
         facts = ("name", "shape", "parameters", "flops")
         stages = [{fact: getattr(stage, fact) for fact in facts} for stage in self.stages]
         return vars(self) | {"stages": stages}
@@ -52,7 +59,19 @@ def summary(
     formulation: Formulation = "fast",
     precision: Precision = "float32",
 ) -> Summary:
-    """For examples of `input_shape` [*spatial, channels]. Nothing is allocated or compiled."""
+    """Work out a network's shapes, parameters and costs, without allocating or compiling anything.
+
+    Args:
+        architecture: The network.
+        input_shape: The shape [*spatial, channels] of one example.
+        outputs: The number of classes, labels or targets.
+        batch_size: The batch for which to estimate the memory of training.
+        formulation: The formulation for which to estimate it.
+        precision: The precision for which to estimate it.
+
+    Returns:
+        The summary.
+    """
     require_computable(formulation, precision)
     require_counts(classes=[outputs], batch_size=[batch_size])
     if batch_size * math.prod(input_shape) > MAX_BATCH_VALUES:

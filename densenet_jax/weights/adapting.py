@@ -12,9 +12,10 @@ from densenet_jax.nn.computing import Scheme
 from densenet_jax.nn.network import Variables, is_head
 from densenet_jax.nn.variables import initial_variables, variable_shapes
 from densenet_jax.tasks import Regression, Task
-from densenet_jax.weights.folding import Layer, with_epsilon, with_target_scaling
+from densenet_jax.weights.folding import LayerArrays, change_epsilon, rescale_targets
 from densenet_jax.weights.weights import Weights
 
+# These settings may differ from the weights', since no variable of the body depends on them.
 _FREE_FIELDS = (*DROPOUT_FIELDS, "pooling", "head_units", "epsilon")
 
 
@@ -26,9 +27,18 @@ def adapt_variables(
     scheme: Scheme,
     seed: int,
 ) -> tuple[Variables, list[str]]:
-    """Variables for training `architecture` on such data, and notes on what had to change.
+    """Fit trained weights to new data, keeping as much of them as possible.
 
-    `task` is already fitted to the new targets. `scheme` and `seed` draw a new head, if needed.
+    Args:
+        weights: The trained model.
+        architecture: The network to train. Its body must be that of `weights`.
+        task: The new task, already fitted to the new targets.
+        format: The new inputs.
+        scheme: How to initialise a new head, if one is needed.
+        seed: The seed of that new head.
+
+    Returns:
+        The variables to start from, and a note for the user on each thing that had to change.
     """
     _require_same_body(weights.architecture, architecture)
     (*old_sides, old_channels), (*sides, channels) = weights.data.format.shape, format.shape
@@ -37,21 +47,21 @@ def adapt_variables(
             f"the weights are for {len(old_sides)}D inputs and the data is {len(sides)}D: "
             "give other weights, or train without any"
         )
-    variables = with_epsilon(
+    variables = change_epsilon(
         weights.variables, weights.architecture.norm_epsilon, architecture.norm_epsilon
     )
     params, notes = variables["params"], []
     if channels != old_channels:
-        kernel = _channel_shares(old_channels, channels) @ params["stem_conv"]["kernel"]
+        kernel = _share_channels(old_channels, channels) @ params["stem_conv"]["kernel"]
         params["stem_conv"] = {"kernel": kernel.astype(np.float32)}
         notes.append(f"adapted the first convolution from {old_channels} to {channels} channels")
 
-    head, network = _head(variables), (architecture, format.shape, len(task.names))
-    same_task = _same_task(weights, task)
-    if same_task and _shapes(head) == _shapes(_head(variable_shapes(*network))):
-        head["head_output"] = _carried_over(head["head_output"], weights, task)
+    head, network = _select_head(variables), (architecture, format.shape, len(task.names))
+    same_task = _is_same_task(weights, task)
+    if same_task and _list_shapes(head) == _list_shapes(_select_head(variable_shapes(*network))):
+        head["head_output"] = _carry_over(head["head_output"], weights, task)
     else:
-        head = _head(initial_variables(*network, scheme, seed))
+        head = _select_head(initial_variables(*network, scheme, seed))
         reason = "had another shape" if same_task else "was trained for other targets"
         notes.append(f"replaced the head, which {reason}, with a new one")
     body = {name: layer for name, layer in params.items() if not is_head(name)}
@@ -59,17 +69,27 @@ def adapt_variables(
 
 
 def adapt_normalization(normalization: Normalization, channels: int) -> Normalization:
-    """Statistics for `channels`: each takes those of the channels whose kernels it takes."""
+    """Fit input statistics to another number of channels.
+
+    Each new channel gets the mean statistics of the old channels whose kernels it takes over.
+
+    Args:
+        normalization: The statistics of the old channels.
+        channels: The new number of channels.
+
+    Returns:
+        Statistics for that many channels.
+    """
 
     def spread(values: tuple[float, ...]) -> tuple[float, ...]:
-        feeds = _channel_shares(len(values), channels) > 0
+        feeds = _share_channels(len(values), channels) > 0
         return tuple((feeds @ np.array(values) / feeds.sum(1)).tolist())
 
     return Normalization(spread(normalization.mean), spread(normalization.std))
 
 
-def _channel_shares(old: int, new: int) -> np.ndarray:
-    """[new, old]: the share of each old channel's kernel that each new channel takes.
+def _share_channels(old: int, new: int) -> np.ndarray:
+    """Compute the share [new, old] of each old channel's kernel that each new channel takes.
 
     More channels repeat the old ones in turn, and fewer add them up. Every kernel is shared out
     whole, so an input whose channels are equal gives the response that it gave before.
@@ -95,15 +115,15 @@ def _require_same_body(old: Architecture, new: Architecture) -> None:
         )
 
 
-def _same_task(weights: Weights, task: Task) -> bool:
+def _is_same_task(weights: Weights, task: Task) -> bool:
     old = weights.data.task
     if old.kind != task.kind or len(old.names) != len(task.names):
         return False
     return not weights.data.names_known or sorted(old.names) == sorted(task.names)
 
 
-def _carried_over(layer: Layer, weights: Weights, task: Task) -> Layer:
-    """The output layer, in the order and the target scaling of `task`."""
+def _carry_over(layer: LayerArrays, weights: Weights, task: Task) -> LayerArrays:
+    """Give the output layer the order of outputs and the target scaling of `task`."""
     old = weights.data.task
     order = np.arange(len(task.names))
     if weights.data.names_known:
@@ -112,12 +132,12 @@ def _carried_over(layer: Layer, weights: Weights, task: Task) -> Layer:
     if not (isinstance(old, Regression) and isinstance(task, Regression)):
         return layer
     mean, std = (tuple(np.broadcast_to(part, order.shape)[order]) for part in (old.mean, old.std))
-    return with_target_scaling(layer, Regression(task.names, mean, std), task)
+    return rescale_targets(layer, Regression(task.names, mean, std), task)
 
 
-def _head(variables: Variables) -> dict[str, Layer]:
+def _select_head(variables: Variables) -> dict[str, LayerArrays]:
     return {name: layer for name, layer in variables["params"].items() if is_head(name)}
 
 
-def _shapes(layers: dict[str, Layer]) -> object:
+def _list_shapes(layers: dict[str, LayerArrays]) -> object:
     return jax.tree.map(lambda variable: variable.shape, layers)

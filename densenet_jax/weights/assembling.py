@@ -1,4 +1,4 @@
-"""Filling a described model with a file's arrays, each of which is checked first."""
+"""Checking the arrays of a weights file, and making a model's variables of them."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
@@ -20,38 +20,62 @@ _LARGEST_LIKELY_TENSOR = 1 << 24
 class Layout:
     """How a format stores variables."""
 
-    key: Callable[[str, str, str], str]  # Of a variable's collection, layer and name.
+    key: Callable[[str, str, str], str]  # From a collection, layer and name to the file's key.
     outputs_first: bool = False  # Whether kernels are [outputs, inputs, *window].
 
-    def axes(self, rank: int) -> tuple[int, ...]:
-        """Our axes, in the order that the format stores them."""
+    def order_axes(self, rank: int) -> tuple[int, ...]:
+        """Tell in which order the format stores the axes of a variable.
+
+        Args:
+            rank: The variable's number of axes.
+
+        Returns:
+            The permutation that takes our array to the format's.
+        """
         if self.outputs_first and rank > 1:
             return (rank - 1, rank - 2, *range(rank - 2))
         return tuple(range(rank))
 
-    def arrays(self, variables: Variables) -> dict[str, np.ndarray]:
-        """The arrays that stand for `variables` in a file."""
+    def to_arrays(self, variables: Variables) -> dict[str, np.ndarray]:
+        """Convert variables to the format.
+
+        Args:
+            variables: A network's variables.
+
+        Returns:
+            float32 arrays under the format's keys.
+        """
         return {
             self.key(*path): np.ascontiguousarray(
-                np.asarray(value, np.float32).transpose(self.axes(value.ndim))
+                np.asarray(value, np.float32).transpose(self.order_axes(value.ndim))
             )
-            for path, value in _leaves(variables)
+            for path, value in _walk_variables(variables)
         }
 
 
 def assemble_weights(
     model: Weights, arrays: Mapping[str, np.ndarray], layout: Layout, source: str
 ) -> Weights:
-    """`model` with variables from `arrays`, which must be exactly the ones it needs."""
+    """Fill a model with the arrays of a file.
+
+    Args:
+        model: The architecture and the description of the data, without variables.
+        arrays: The file's arrays, which must be exactly those that the model needs.
+        layout: How the file names and orders them.
+        source: What messages call the file.
+
+    Returns:
+        The model with its variables.
+    """
     _check_plausible(model, arrays, source)
     shapes = variable_shapes(
         model.architecture, model.data.format.shape, len(model.data.task.names)
     )
     variables: Variables = {}
     unused = set(arrays)
-    for (collection, layer, name), wanted in _leaves(shapes):
-        key, axes = layout.key(collection, layer, name), layout.axes(wanted.ndim)
-        value = checked(arrays, key, tuple(wanted.shape[axis] for axis in axes), source)
+    for (collection, layer, name), wanted in _walk_variables(shapes):
+        key, axes = layout.key(collection, layer, name), layout.order_axes(wanted.ndim)
+        value = take_array(arrays, key, tuple(wanted.shape[axis] for axis in axes), source)
         if name == "var" and value.min() < 0:
             raise UserError(f"{source} is damaged: the variance {key} is negative")
         value = np.ascontiguousarray(value.transpose(np.argsort(axes)))
@@ -65,8 +89,18 @@ def assemble_weights(
     return dataclasses.replace(model, variables=variables)
 
 
-def required(arrays: Mapping[str, np.ndarray], key: str, rank: int, source: str) -> np.ndarray:
-    """An array whose shape is not known yet, beyond its number of axes."""
+def require_array(arrays: Mapping[str, np.ndarray], key: str, rank: int, source: str) -> np.ndarray:
+    """Get an array of which only the number of axes is known, or refuse the file.
+
+    Args:
+        arrays: The file's arrays.
+        key: The name of the array.
+        rank: The number of axes that it must have.
+        source: What messages call the file.
+
+    Returns:
+        The array, which is not empty.
+    """
     if key not in arrays:
         raise UserError(f"{source} lacks the tensor {key}: give the whole model's weights")
     if (array := arrays[key]).ndim != rank or not array.size:
@@ -77,9 +111,19 @@ def required(arrays: Mapping[str, np.ndarray], key: str, rank: int, source: str)
     return array
 
 
-def checked(arrays: Mapping[str, np.ndarray], key: str, shape: Shape, source: str) -> np.ndarray:
-    """A finite float32 array of this shape."""
-    array = required(arrays, key, len(shape), source)
+def take_array(arrays: Mapping[str, np.ndarray], key: str, shape: Shape, source: str) -> np.ndarray:
+    """Get an array of finite numbers and a known shape, or refuse the file.
+
+    Args:
+        arrays: The file's arrays.
+        key: The name of the array.
+        shape: The shape that it must have.
+        source: What messages call the file.
+
+    Returns:
+        The array as float32.
+    """
+    array = require_array(arrays, key, len(shape), source)
     if array.shape != shape:
         raise UserError(
             f"{source} does not fit together: {key} has shape {array.shape}, not {shape}"
@@ -93,7 +137,7 @@ def checked(arrays: Mapping[str, np.ndarray], key: str, shape: Shape, source: st
     return array
 
 
-def _leaves(variables: Variables) -> Iterator[tuple[tuple[str, str, str], np.ndarray]]:
+def _walk_variables(variables: Variables) -> Iterator[tuple[tuple[str, str, str], np.ndarray]]:
     for collection, layers in variables.items():
         for layer, values in layers.items():
             for name, value in values.items():
@@ -101,7 +145,7 @@ def _leaves(variables: Variables) -> Iterator[tuple[tuple[str, str, str], np.nda
 
 
 def _check_plausible(model: Weights, arrays: Mapping[str, np.ndarray], source: str) -> None:
-    """A description that the file cannot come near is damaged, whichever tensor is missed first."""
+    """Refuse a description far larger than the file, before any time is spent on building it."""
     design = model.architecture
     stages = outline(design, model.data.format.shape, len(model.data.task.names))
     values = sum(array.size for array in arrays.values())

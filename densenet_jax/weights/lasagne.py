@@ -11,8 +11,8 @@ from densenet_jax.data.description import DataDescription, InputFormat
 from densenet_jax.errors import UserError
 from densenet_jax.nn.initialization import Shape
 from densenet_jax.tasks import Classification
-from densenet_jax.weights.assembling import checked, required
-from densenet_jax.weights.folding import Layer, deviation, renormalized, with_epsilon
+from densenet_jax.weights.assembling import require_array, take_array
+from densenet_jax.weights.folding import LayerArrays, change_epsilon, compute_deviation, renormalize
 from densenet_jax.weights.weights import Weights, number_outputs
 
 EPSILON = 1e-4
@@ -28,25 +28,35 @@ class _Unit(NamedTuple):
     norm: str
     reader: str
     inputs: int
-    older_inputs: int  # Those that an earlier unit read. The fast order repeats no statistics.
-    kernel_shape: Shape  # As stored.
+    # How many inputs an earlier unit has read. The fast order stores no statistics for them again.
+    older_inputs: int
+    kernel_shape: Shape  # As the file stores it.
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray], source: str) -> Weights:
-    """The model in a file of either formulation."""
-    design, channels, classes = _inferred(arrays, source)
-    # The second unit's mean is shorter than its scale in the fast order only.
-    second_unit = {len(required(arrays, key, 1, source)) for key in ("arr_6", "arr_8")}
+    """Read a file of either of the recipe's formulations.
+
+    Args:
+        arrays: The file's content, `arr_0` and onward.
+        source: What messages call the file.
+
+    Returns:
+        The model, with numbered classes and without input statistics, since the file has neither.
+    """
+    design, channels, classes = _infer_architecture(arrays, source)
+    # The two orders are told apart by the second unit: only in the fast order is its mean shorter
+    # than its scale.
+    second_unit = {len(require_array(arrays, key, 1, source)) for key in ("arr_6", "arr_8")}
     order = _FAST if len(second_unit) > 1 else _STANDARD
     keys = (f"arr_{number}" for number in itertools.count())
 
     def take(shape: Shape) -> np.ndarray:
-        return checked(arrays, next(keys), shape, source)
+        return take_array(arrays, next(keys), shape, source)
 
     params = {"stem_conv": {"kernel": _from_theano(take((design.stem_channels, channels, 3, 3)))}}
-    statistics: dict[str, Layer] = {}
+    statistics: dict[str, LayerArrays] = {}
     mean = var = np.zeros(0, np.float32)
-    for unit in _units(design, classes):
+    for unit in _list_units(design, classes):
         older = unit.older_inputs if order is _FAST else 0
         shapes = dict.fromkeys(("mean", "inv_std"), (unit.inputs - older,))
         found = {
@@ -67,8 +77,8 @@ def from_arrays(arrays: Mapping[str, np.ndarray], source: str) -> Weights:
     side = max(_CIFAR_SIDE, design.smallest_input)
     return Weights(
         architecture=design,
-        # Each inv_std had the epsilon in it, so the variances so far go with an epsilon of 0.
-        variables=with_epsilon({"params": params, "batch_stats": statistics}, 0, EPSILON),
+        # The stored inv_std includes the epsilon, so the variances above need an epsilon of 0.
+        variables=change_epsilon({"params": params, "batch_stats": statistics}, 0, EPSILON),
         data=DataDescription(
             format=InputFormat((side, side, channels)),
             task=Classification(number_outputs(classes)),
@@ -79,21 +89,29 @@ def from_arrays(arrays: Mapping[str, np.ndarray], source: str) -> Weights:
 
 
 def to_arrays(weights: Weights) -> dict[str, np.ndarray]:
-    """The content of a file for the fast formulation, of a model that the recipe can build."""
+    """Convert a model to a file for the recipe's fast formulation.
+
+    Args:
+        weights: A model that the recipe can build.
+
+    Returns:
+        float32 arrays named `arr_0` and onward.
+    """
     design, params = weights.architecture, weights.variables["params"]
     assert isinstance(design, DenseNetArchitecture)
     arrays = [_to_theano(params["stem_conv"]["kernel"])]
     mean = std = np.zeros(0)
-    for unit in _units(design, len(weights.data.task.names)):
+    for unit in _list_units(design, len(weights.data.task.names)):
         own, older = weights.variables["batch_stats"][unit.norm], unit.older_inputs
-        own_std = deviation(own, design.norm_epsilon)
-        # A feature map's first reader sets its statistics; the later ones adjust to them.
+        own_std = compute_deviation(own, design.norm_epsilon)
+        # The fast formulation stores one mean and deviation for each feature map. We take those of
+        # the first layer that reads the map, and correct the later layers' scales and shifts.
         mean = np.concatenate([mean[:older], own["mean"][older:]])
         std = np.concatenate([std[:older], own_std[older:]])
         found = {
             "mean": mean[older:],
             "inv_std": 1 / std[older:],
-            **renormalized(params[unit.norm], (own["mean"], own_std), (mean, std)),
+            **renormalize(params[unit.norm], (own["mean"], own_std), (mean, std)),
             "kernel": _to_theano(params[unit.reader]["kernel"]),
         }
         arrays += [found[name] for name in _FAST]
@@ -101,21 +119,21 @@ def to_arrays(weights: Weights) -> dict[str, np.ndarray]:
     return {f"arr_{i}": np.ascontiguousarray(array, np.float32) for i, array in enumerate(arrays)}
 
 
-def _inferred(
+def _infer_architecture(
     arrays: Mapping[str, np.ndarray], source: str
 ) -> tuple[DenseNetArchitecture, int, int]:
-    """The architecture, input channels and classes that the kernels' shapes imply."""
-    stem_channels, channels, *_ = required(arrays, "arr_0", 4, source).shape
-    growth_rate = len(required(arrays, "arr_5", 4, source))
+    """Infer the architecture, input channels and classes from the kernels' shapes."""
+    stem_channels, channels, *_ = require_array(arrays, "arr_0", 4, source).shape
+    growth_rate = len(require_array(arrays, "arr_5", 4, source))
     blocks = [0]
     for key in (f"arr_{number}" for number in itertools.count(5, 5)):
         if key in arrays and arrays[key].ndim == 2:
             break
-        if required(arrays, key, 4, source).shape[2:] == (1, 1):
+        if require_array(arrays, key, 4, source).shape[2:] == (1, 1):
             blocks.append(0)
         else:
             blocks[-1] += 1
-    classes = required(arrays, key, 2, source).shape[1]
+    classes = require_array(arrays, key, 2, source).shape[1]
     try:
         design = DenseNetArchitecture(
             blocks=tuple(blocks),
@@ -128,7 +146,7 @@ def _inferred(
     return design, channels, classes
 
 
-def _units(design: DenseNetArchitecture, classes: int) -> Iterator[_Unit]:
+def _list_units(design: DenseNetArchitecture, classes: int) -> Iterator[_Unit]:
     inputs = design.stem_channels
     for block, layers in enumerate(design.blocks, 1):
         older = 0
@@ -143,7 +161,7 @@ def _units(design: DenseNetArchitecture, classes: int) -> Iterator[_Unit]:
 
 
 def _from_theano(kernel: np.ndarray) -> np.ndarray:
-    """Theano convolves where we correlate, so its windows are flipped. Dense kernels agree."""
+    """Flip a kernel's window, since Theano convolves where we correlate. Dense ones are alike."""
     return kernel if kernel.ndim == 2 else np.flip(kernel.transpose(2, 3, 1, 0), (0, 1)).copy()
 
 

@@ -1,16 +1,22 @@
-"""All of a model but its arrays, as JSON."""
+"""The JSON description in a weights file, which holds all of a model but its arrays."""
 
 import dataclasses
 import json
 import math
-import types
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+import operator
+from functools import reduce
+from typing import Any, TypeVar, get_type_hints
+
+import msgspec
 
 from densenet_jax.architectures import Architecture, DenseNetArchitecture, WideResNetArchitecture
 from densenet_jax.data.description import DataDescription, InputFormat, Normalization
 from densenet_jax.errors import UserError
 from densenet_jax.tasks import TASKS, Regression
+from densenet_jax.text import printable
 from densenet_jax.weights.weights import Weights
+
+T = TypeVar("T")
 
 VERSION = 1
 MAX_INPUT_VALUES = 1 << 28
@@ -22,6 +28,14 @@ _ARCHITECTURES: dict[str, type[Architecture]] = {
 
 
 def describe(weights: Weights) -> str:
+    """Write down all of a model but its variables.
+
+    Args:
+        weights: The model.
+
+    Returns:
+        One JSON object, as docs/weights.md specifies it.
+    """
     architecture, normalization = weights.architecture, weights.data.normalization
     family = next(name for name, kind in _ARCHITECTURES.items() if isinstance(architecture, kind))
     description = {
@@ -36,15 +50,21 @@ def describe(weights: Weights) -> str:
 
 
 def parse_description(text: str, source: str) -> Weights:
-    """The model that `describe` wrote, still without variables."""
+    """Read what `describe` wrote, or refuse it in one line.
+
+    Args:
+        text: The JSON object.
+        source: What messages call the file.
+
+    Returns:
+        The model, still without variables.
+    """
     try:
-        fields = json.loads(text)
-        version = typed(int, fields["version"])
-        weights = None if version > VERSION else _weights(fields)
-    except KeyError as error:
-        raise UserError(f"the description in {source} is damaged: it lacks {error}") from error
-    except (TypeError, ValueError, OverflowError, RecursionError) as error:
-        raise UserError(f"the description in {source} is damaged: {error}") from error
+        version = parse_json(text, _Versioned).version
+        weights = None if version > VERSION else _build_weights(parse_json(text, _Description))
+    except (ValueError, OverflowError, RecursionError) as error:
+        cause = printable(f"{error!s:.200}")
+        raise UserError(f"the description in {source} is damaged: {cause}") from error
     if weights is None:
         raise UserError(
             f"{source} has format version {version}, and this release reads up to {VERSION}: "
@@ -53,31 +73,28 @@ def parse_description(text: str, source: str) -> Weights:
     return weights
 
 
-def typed(annotation: Any, value: Any) -> Any:
-    """A parsed JSON `value` as the annotated type, or a TypeError if it is not one."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin in (Union, types.UnionType):  # Only ever `X | None`.
-        return None if value is None else typed(arguments[0], value)
-    if origin is tuple and isinstance(value, list):
-        return tuple(typed(arguments[0], item) for item in value)
-    if origin is Literal and value in arguments:
-        return value
-    if dataclasses.is_dataclass(annotation) and isinstance(value, dict):
-        hints, kind = get_type_hints(annotation), annotation
-        if unknown := value.keys() - {field.name for field in dataclasses.fields(annotation)}:
-            raise TypeError(f"the setting {min(unknown)!r:.40} is unknown")
-        assert isinstance(kind, type)
-        return kind(**{name: typed(hints[name], item) for name, item in value.items()})
-    if annotation is float and type(value) in (int, float) and math.isfinite(value):
-        return float(value)
-    if annotation is not float and type(value) is annotation:
-        return value
-    expected = " or ".join(arguments) if origin is Literal else annotation.__name__
-    raise TypeError(f"{value!r:.40} stands where {expected} belongs")
+def parse_json(text: str | bytes, schema: type[T]) -> T:
+    """Parse JSON, and raise a ValueError if it does not fit a schema or a number is not finite.
+
+    Args:
+        text: The JSON.
+        schema: A type that msgspec can check.
+
+    Returns:
+        The value as that type.
+    """
+    # msgspec's own parser would refuse the lone surrogates that Python uses for the bytes of a
+    # file's name that are not UTF-8, and a class may be named after such a folder.
+    fields = json.loads(text, parse_float=_parse_finite, parse_constant=_parse_finite)
+    return msgspec.convert(fields, schema)
 
 
 def check_consistent(weights: Weights) -> None:
-    """Raise a ValueError if the parts of a description contradict each other or sense."""
+    """Raise a ValueError if the parts of a description are absurd or contradict each other.
+
+    Args:
+        weights: The model, whose variables are not looked at.
+    """
     shape, task = weights.data.format.shape, weights.data.task
     weights.architecture.check_input(shape)
     if math.prod(shape) > MAX_INPUT_VALUES:
@@ -96,28 +113,70 @@ def check_consistent(weights: Weights) -> None:
         _check_scaling(task, len(task.names), "target")
 
 
-def _weights(fields: dict[str, Any]) -> Weights:
-    weights = Weights(
-        architecture=_of_kind(_ARCHITECTURES, fields["architecture"]),
-        variables={},
-        data=DataDescription(
-            format=typed(InputFormat, fields["format"]),
-            task=_of_kind(TASKS, fields["task"]),
-            normalization=typed(Normalization | None, fields["normalization"]),
-            names_known=typed(bool, fields["names_known"]),
-        ),
-    )
-    check_consistent(weights)
-    return weights
-
-
-def _of_kind(kinds: dict[str, Any], value: Any) -> Any:
-    fields = dict(typed(dict, value))
-    if (kind := fields.pop("kind")) not in kinds:
-        raise ValueError(f"{kind!r:.40} is not one of {', '.join(kinds)}")
-    return typed(kinds[kind], fields)
-
-
 def _check_scaling(scaling: Normalization | Regression, count: int, unit: str) -> None:
     if not {len(scaling.mean), len(scaling.std)} <= {1, count} or min(scaling.std) <= 0:
         raise ValueError(f"each {unit} needs one mean and one standard deviation above 0")
+
+
+def _parse_finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number
+
+
+def _make_schema(kind: type, tag: str | None = None) -> Any:
+    """Mirror a dataclass as a Struct, because only a Struct can refuse unknown fields."""
+    hints = get_type_hints(kind)
+    fields = [
+        (field.name, hints[field.name])
+        if field.default is dataclasses.MISSING
+        else (field.name, hints[field.name], field.default)
+        for field in dataclasses.fields(kind)
+    ]
+    return msgspec.defstruct(
+        kind.__name__,
+        fields,
+        namespace={"build": lambda self: kind(**msgspec.structs.asdict(self))},
+        tag=tag,
+        tag_field=tag and "kind",
+        kw_only=True,
+        forbid_unknown_fields=True,
+    )
+
+
+def _make_union(kinds: dict[str, Any]) -> Any:
+    """Make a schema whose field `kind` says which of the dataclasses `kinds` it holds."""
+    return reduce(operator.or_, (_make_schema(kind, tag) for tag, kind in kinds.items()))
+
+
+class _Versioned(msgspec.Struct):
+    """The one field that a description of any version has."""
+
+    version: int
+
+
+_Description = msgspec.defstruct(
+    "Description",
+    [
+        ("version", int),
+        ("architecture", _make_union(_ARCHITECTURES)),
+        ("task", _make_union(TASKS)),
+        ("format", _make_schema(InputFormat)),
+        ("normalization", _make_schema(Normalization) | None),
+        ("names_known", bool),
+    ],
+    forbid_unknown_fields=True,
+)
+
+
+def _build_weights(fields: Any) -> Weights:
+    """Make a model without variables from a parsed `_Description`."""
+    data = DataDescription(
+        format=fields.format.build(),
+        task=fields.task.build(),
+        normalization=fields.normalization and fields.normalization.build(),
+        names_known=fields.names_known,
+    )
+    weights = Weights(fields.architecture.build(), {}, data)
+    check_consistent(weights)
+    return weights

@@ -14,12 +14,27 @@ _LAYOUT = Layout(key=lambda *path: "/".join(path))
 
 
 def to_arrays(weights: Weights) -> dict[str, np.ndarray]:
-    """The content of a weights file."""
-    return {DESCRIPTION_KEY: np.array(describe(weights)), **_LAYOUT.arrays(weights.variables)}
+    """Convert a model to the content of a weights file.
+
+    Args:
+        weights: The model.
+
+    Returns:
+        Its description and its variables, by key.
+    """
+    return {DESCRIPTION_KEY: np.array(describe(weights)), **_LAYOUT.to_arrays(weights.variables)}
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray], source: str) -> Weights:
-    """The model in a weights file or a checkpoint, which messages call `source`."""
+    """Read the model in a weights file or a checkpoint.
+
+    Args:
+        arrays: The file's content. A history and an optimiser's state in it are ignored.
+        source: What messages call the file.
+
+    Returns:
+        The model.
+    """
     if DESCRIPTION_KEY not in arrays:
         held = ", ".join(f"{key!r:.30}" for key in list(arrays)[:4]) or "nothing"
         raise UserError(

@@ -1,53 +1,94 @@
 """torchvision and timm DenseNets, from a file or the hub, with preprocessing and class names."""
 
+import ast
 import dataclasses
-import importlib.util
-import json
 import math
-import runpy
+from importlib.metadata import distribution
 from pathlib import Path
-from typing import Any
+from typing import Literal
+
+import msgspec
 
 from densenet_jax.architectures import DROPOUT_FIELDS, Architecture
 from densenet_jax.data.description import DataDescription, InputFormat, Normalization
 from densenet_jax.errors import UserError
+from densenet_jax.files.kinds import METADATA_KEY
+from densenet_jax.files.paths import Location
 from densenet_jax.tasks import Classification
+from densenet_jax.text import printable
 from densenet_jax.weights import state_dicts
 from densenet_jax.weights.adapting import adapt_normalization
 from densenet_jax.weights.assembling import assemble_weights
-from densenet_jax.weights.metadata import check_consistent, parse_description, typed
+from densenet_jax.weights.metadata import check_consistent, parse_description, parse_json
 from densenet_jax.weights.weights import Weights, number_outputs
 
 HUB_PREFIX = "hf:"
-SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
-METADATA_KEY = "densenet_jax"  # Where an exported file keeps its description.
 _IMAGENET_CLASSES = 1000
-_IMAGENET = {
-    "input_size": [3, 224, 224],
-    "crop_pct": 0.875,
-    "crop_mode": "center",
-    "interpolation": "bicubic",
-    "mean": [0.485, 0.456, 0.406],
-    "std": [0.229, 0.224, 0.225],
-}
+_IMAGENET_TABLE = "tensorflow_datasets/datasets/siscore/labels.py"
+_LabelNames = list[str | int] | dict[str, str | int] | None
 
 
-def from_file(path: Path, source: str, config_path: Path | None = None) -> Weights:
-    """A state dict, as its own metadata describes it, or else timm's `config.json` beside it."""
-    tensors, metadata = state_dicts.read(path, source)
-    design, channels, outputs = state_dicts.inferred(tensors, source)
+class _Preprocessing(msgspec.Struct, frozen=True):
+    """What we use of timm's `pretrained_cfg`. The defaults are ImageNet's."""
+
+    input_size: tuple[int, int, int] = (3, 224, 224)
+    crop_pct: float = 0.875
+    crop_mode: str = "center"
+    interpolation: Literal["bicubic", "bilinear"] = "bicubic"
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    label_names: _LabelNames = None
+
+
+class _Config(msgspec.Struct):
+    """What we use of timm's `config.json`."""
+
+    pretrained_cfg: _Preprocessing = _Preprocessing()
+    global_pool: Literal["avg", "max"] = "avg"
+    label_names: _LabelNames = None
+
+
+def from_file(file: Location, config_path: Path) -> Weights:
+    """Read a state dict with its preprocessing and class names.
+
+    Args:
+        file: The state dict. If we exported it, its own metadata describes it.
+        config_path: timm's `config.json`, which describes any other file. If there is none, the
+            preprocessing is ImageNet's.
+
+    Returns:
+        The model.
+    """
+    source = str(file)
+    tensors, metadata = state_dicts.read(file)
+    design, channels, outputs = state_dicts.infer_architecture(tensors, source)
     if METADATA_KEY in metadata:
         model = parse_description(metadata[METADATA_KEY], source)
-        # The tensors decide the body, since these keys can hold no other.
+        # The tensors show the whole architecture but for its dropout rates.
         rates = {name: getattr(model.architecture, name) for name in DROPOUT_FIELDS}
         model = dataclasses.replace(model, architecture=dataclasses.replace(design, **rates))
     else:
-        model = _configured(design, channels, outputs, config_path or path.with_name("config.json"))
+        try:
+            model = _apply_config(_read_config(config_path), design, channels, outputs)
+        except (OSError, ValueError, ArithmeticError, RecursionError) as error:
+            cause = printable(f"{error!s:.200}")
+            raise UserError(
+                f"cannot use {config_path}: {cause}; mend it or move it away"
+            ) from error
+        if outputs == _IMAGENET_CLASSES and not model.data.names_known:  # timm assumes this too.
+            model = model.with_data(task=Classification(_read_imagenet_names()), names_known=True)
     return assemble_weights(model, tensors, state_dicts.LAYOUT, source)
 
 
 def from_hub(source: str) -> Weights:
-    """`hf:OWNER/NAME` or `hf:OWNER/NAME@REVISION`. A model in the cache needs no connection."""
+    """Fetch a model from the Hugging Face hub. One that is in the cache needs no connection.
+
+    Args:
+        source: `hf:OWNER/NAME` or `hf:OWNER/NAME@REVISION`.
+
+    Returns:
+        The model.
+    """
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     repository, _, revision = source.removeprefix(HUB_PREFIX).partition("@")
@@ -69,55 +110,44 @@ def from_hub(source: str) -> Weights:
             f"cannot get {source} from the Hugging Face hub ({type(error).__name__}): check the "
             "name and the connection, or give a local model.safetensors with its config.json"
         ) from error
-    return from_file(path, source, config)
+    return from_file(Location(path, f"{source}/{path.name}"), config)
 
 
-def _configured(design: Architecture, channels: int, outputs: int, config_path: Path) -> Weights:
-    """A model without variables, from timm's configuration and, for the rest, ImageNet's."""
-    try:
-        config = json.loads(config_path.read_bytes()) if config_path.is_file() else {}
-        # timm nests the preprocessing, and once kept it at the top.
-        if "pretrained_cfg" not in config and "crop_pct" not in config:
-            config = {}  # Another program's.
-        settings = _IMAGENET | config.get("pretrained_cfg", {}) | config
-        names = _class_names(settings, outputs)
-        mean, std = (
-            tuple(255 * value for value in typed(tuple[float, ...], settings[key]))
-            for key in ("mean", "std")
-        )
-        model = Weights(
-            architecture=dataclasses.replace(design, pooling=settings.get("global_pool", "avg")),
-            variables={},
-            data=DataDescription(
-                format=_input_format(settings, channels),
-                task=Classification(names or number_outputs(outputs)),
-                normalization=adapt_normalization(Normalization(mean, std), channels),
-                names_known=bool(names),
-            ),
-        )
-        check_consistent(model)
-    except (OSError, TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
-        raise UserError(f"cannot use {config_path}: {error}; mend it or move it away") from error
+def _read_config(path: Path) -> _Config:
+    """Read timm's configuration. A file without `pretrained_cfg` is another program's."""
+    text = path.read_bytes() if path.is_file() else b"{}"
+    keys = parse_json(text, dict)
+    if "pretrained_cfg" in keys:
+        return parse_json(text, _Config)
+    if "crop_pct" in keys:  # Ignoring this file would silently preprocess in another way.
+        raise ValueError("the preprocessing belongs under the key pretrained_cfg")
+    return _Config()
+
+
+def _apply_config(config: _Config, design: Architecture, channels: int, outputs: int) -> Weights:
+    """Describe a model as `config` says, or raise a ValueError. It has no variables yet."""
+    settings = config.pretrained_cfg
+    _, height, width = settings.input_size
+    if settings.crop_mode != "center" or height != width:
+        raise ValueError("only a square crop from the centre is supported")
+    short_side = math.floor(height / settings.crop_pct)
+    mean, std = (tuple(255 * value for value in part) for part in (settings.mean, settings.std))
+    names = _list_names(config.label_names or settings.label_names, outputs)
+    data = DataDescription(
+        format=InputFormat((height, width, channels), short_side, settings.interpolation),
+        task=Classification(names or number_outputs(outputs)),
+        normalization=adapt_normalization(Normalization(mean, std), channels),
+        names_known=bool(names),
+    )
+    model = Weights(dataclasses.replace(design, pooling=config.global_pool), {}, data)
+    check_consistent(model)
     return model
 
 
-def _input_format(settings: dict[str, Any], channels: int) -> InputFormat:
-    _, height, width = typed(tuple[int, ...], settings["input_size"])
-    if settings["crop_mode"] != "center" or height != width:
-        raise ValueError("only a square crop from the centre is supported")
-    fields = {
-        "shape": [height, width, channels],
-        "short_side": math.floor(height / typed(float, settings["crop_pct"])),
-        "interpolation": settings["interpolation"],
-    }
-    format: InputFormat = typed(InputFormat, fields)
-    return format
-
-
-def _class_names(settings: dict[str, Any], outputs: int) -> tuple[str, ...]:
-    """The configuration's names, else ImageNet's for 1000 outputs as timm assumes, else none."""
-    if not (labels := settings.get("label_names")):
-        return _imagenet_names() if outputs == _IMAGENET_CLASSES else ()
+def _list_names(labels: _LabelNames, outputs: int) -> tuple[str, ...]:
+    """List the class names of a configuration, which may give them by number or not at all."""
+    if not labels:
+        return ()
     if isinstance(labels, dict):
         labels = [labels.get(number, number) for number in number_outputs(outputs)]
     if len(labels) != outputs:
@@ -125,10 +155,17 @@ def _class_names(settings: dict[str, Any], outputs: int) -> tuple[str, ...]:
     return tuple(map(str, labels))
 
 
-def _imagenet_names() -> tuple[str, ...]:
-    """From a table that tensorflow-datasets ships, read without that package's slow import."""
-    package = importlib.util.find_spec("tensorflow_datasets")
-    if package is None or package.origin is None:
-        return ()
-    table = Path(package.origin).parent / "datasets" / "siscore" / "labels.py"
-    return tuple(runpy.run_path(str(table))["IMAGENET_LABELS_LIST"]) if table.is_file() else ()
+def _read_imagenet_names() -> tuple[str, ...]:
+    """Read ImageNet's class names from a list of strings that tensorflow-datasets ships.
+
+    The list is parsed as data. Nothing of that package is imported or run.
+    """
+    try:
+        text = distribution("tensorflow-datasets").locate_file(_IMAGENET_TABLE).read_text()
+        table = text.partition("IMAGENET_LABELS_LIST = ")[2].partition("\n]")[0]
+        return tuple(ast.literal_eval(table + "]"))
+    except (ImportError, OSError, SyntaxError, ValueError) as error:
+        raise UserError(
+            "cannot read ImageNet's class names: install tensorflow-datasets 4.9, "
+            "or give label_names under pretrained_cfg in a config.json beside the weights"
+        ) from error

@@ -11,10 +11,12 @@ import numpy as np
 
 from densenet_jax.architectures import DenseNetArchitecture
 from densenet_jax.errors import UserError
+from densenet_jax.files.paths import Location
 from densenet_jax.nn.network import Variables
-from densenet_jax.weights.assembling import Layout, required
+from densenet_jax.weights.assembling import Layout, require_array
 
 EPSILON = 1e-5
+SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 _COUNTER = "num_batches_tracked"  # PyTorch reads it only when a norm layer has no momentum.
 _LAYERS = {
     "stem_(conv|norm)": r"features.\g<1>0",
@@ -34,28 +36,43 @@ _VARIABLES = {
 }
 
 
-def _key(collection: str, layer: str, name: str) -> str:
+def _name_tensor(collection: str, layer: str, name: str) -> str:
     matches = ((re.fullmatch(ours, layer), theirs) for ours, theirs in _LAYERS.items())
     module = next(match.expand(theirs) for match, theirs in matches if match)
     return f"{module}.{_VARIABLES.get(name, name)}"
 
 
-LAYOUT = Layout(_key, outputs_first=True)
+LAYOUT = Layout(_name_tensor, outputs_first=True)
 
 
 def to_tensors(variables: Variables) -> dict[str, np.ndarray]:
-    """Every key that `load_state_dict(strict=True)` asks for."""
+    """Convert variables to a state dict.
+
+    Args:
+        variables: Those of a DenseNet that torchvision can build.
+
+    Returns:
+        An array for every key that `load_state_dict(strict=True)` asks for.
+    """
     counters = {
-        _key("batch_stats", layer, _COUNTER): np.zeros((), np.int64)
+        _name_tensor("batch_stats", layer, _COUNTER): np.zeros((), np.int64)
         for layer in variables["batch_stats"]
     }
-    return LAYOUT.arrays(variables) | counters
+    return LAYOUT.to_arrays(variables) | counters
 
 
-def inferred(
+def infer_architecture(
     tensors: Mapping[str, np.ndarray], source: str
 ) -> tuple[DenseNetArchitecture, int, int]:
-    """The architecture, input channels and outputs that the keys and shapes imply."""
+    """Infer the network from a state dict's keys and shapes.
+
+    Args:
+        tensors: As `read` returns them.
+        source: What messages call the file.
+
+    Returns:
+        The architecture, the number of input channels and the number of outputs.
+    """
     last_layers: Counter[int] = Counter()
     for key in tensors:
         if match := re.match(r"features\.denseblock(\d{1,3})\.denselayer(\d{1,3})\.", key):
@@ -70,8 +87,8 @@ def inferred(
             f"{source} has timm's deep stem, which is not the paper's: "
             "use a DenseNet whose name does not end in d"
         )
-    stem_channels, channels, *_ = required(tensors, "features.conv0.weight", 4, source).shape
-    first_layer = required(tensors, "features.denseblock1.denselayer1.conv2.weight", 4, source)
+    stem_channels, channels, *_ = require_array(tensors, "features.conv0.weight", 4, source).shape
+    first_layer = require_array(tensors, "features.denseblock1.denselayer1.conv2.weight", 4, source)
     design = DenseNetArchitecture(
         blocks=tuple(max(1, last_layers[block + 1]) for block in range(max(*last_layers, 1))),
         growth_rate=len(first_layer),
@@ -81,25 +98,33 @@ def inferred(
         compression=0.5,
         epsilon=EPSILON,
     )
-    return design, channels, len(required(tensors, "classifier.weight", 2, source))
+    return design, channels, len(require_array(tensors, "classifier.weight", 2, source))
 
 
-def read(path: Path, source: str) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """A file's tensors under today's keys, and its metadata."""
+def read(file: Location) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """Read a state dict without running any code from it.
+
+    Args:
+        file: A `.safetensors` file, or under any other name a pickle that PyTorch wrote.
+
+    Returns:
+        Its tensors under today's spelling of the keys, and its metadata.
+    """
+    path, source = file.path, str(file)
     try:
         path.open("rb").close()
     except OSError as error:
         raise UserError(f"cannot read {source}: {error.strerror}") from error
-    if path.suffix.lower() == ".safetensors":
+    if file.suffix == ".safetensors":
         tensors, metadata = _read_safetensors(path, source)
     else:
         tensors, metadata = _read_pickle(path, source), {}
-    current = {_respelled(key): value for key, value in tensors.items()}
+    current = {_respell_key(key): value for key, value in tensors.items()}
     return {key: value for key, value in current.items() if not key.endswith(_COUNTER)}, metadata
 
 
-def _respelled(key: str) -> str:
-    """Without the prefixes of `DataParallel` and `torch.compile`, and `norm1` for `norm.1`."""
+def _respell_key(key: str) -> str:
+    """Drop the prefixes of `DataParallel` and `torch.compile`, and turn `norm.1` into `norm1`."""
     return re.sub(
         r"\b(norm|conv)\.([12])\.", r"\1\2.", re.sub(r"^(module\.|_orig_mod\.)+", "", key)
     )
@@ -110,7 +135,7 @@ def _read_safetensors(path: Path, source: str) -> tuple[dict[str, np.ndarray], d
 
     try:
         with safe_open(path, framework="numpy") as file:
-            tensors = {key: file.get_tensor(key) for key in file.offset_keys()}
+            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (No dict.)
             metadata = file.metadata() or {}
     except (SafetensorError, OSError, TypeError, AttributeError) as error:
         raise UserError(f"{source} is not a whole .safetensors file: {error}") from error
@@ -132,7 +157,7 @@ def _read_pickle(path: Path, source: str) -> dict[str, np.ndarray]:
     try:
         # timm's training checkpoints hold their flags in a Namespace, which is plain data.
         with torch.serialization.safe_globals([argparse.Namespace]), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # About pickle protocols, in many lines.
+            warnings.simplefilter("ignore")  # PyTorch warns at length about pickle protocols.
             content = torch.load(path, map_location="cpu", weights_only=True)
         for wrapper in ("state_dict", "model_state_dict", "model"):
             content = content.get(wrapper, content)

@@ -10,15 +10,31 @@ from densenet_jax.nn.network import Variables
 
 @dataclass(frozen=True, eq=False)
 class Weights:
+    """A network's design, its variables, and what it knows of its data."""
+
     architecture: Architecture
     variables: Variables  # NumPy arrays, which fit either formulation.
     data: DataDescription
 
     def with_data(self, **changes: Any) -> Self:
-        """These weights, with `changes` to the fields of their description of the data."""
+        """Copy these weights with another description of the data.
+
+        Args:
+            **changes: New values for fields of `DataDescription`.
+
+        Returns:
+            The copy, which shares its variables with this one.
+        """
         return replace(self, data=replace(self.data, **changes))
 
 
 def number_outputs(count: int) -> tuple[str, ...]:
-    """Names for outputs that a file did not name."""
+    """Make up names for outputs that a file did not name.
+
+    Args:
+        count: The number of outputs.
+
+    Returns:
+        The names "0", "1" and so on.
+    """
     return tuple(map(str, range(count)))

@@ -13,10 +13,10 @@ from PIL import Image
 
 import densenet_jax as dn
 from densenet_jax.data.description import InputFormat, Normalization
+from densenet_jax.files.tables import write_csv
 from densenet_jax.reports import activation_maps
 from densenet_jax.reports.figures import heatmaps
 from densenet_jax.reports.figures.overlays import draw_maps
-from densenet_jax.reports.tables import write_csv
 from densenet_jax.runtime.inference import Runner
 from densenet_jax.tasks import Regression
 from tests.reports.reading import numbers, read_csv, texts
@@ -129,7 +129,7 @@ def test_separate_features_get_a_bar_each_in_order_of_size():
     format = InputFormat((3, 1), pixels=False, columns=("age", "$x^$", "income"))
     normalization = Normalization((0.0,) * 3, (1.0,) * 3, by_column=True)
     weights = random_model(SMALL, (3, 1)).with_data(format=format, normalization=normalization)
-    found = activation_maps.Explained(np.array([0.2, 0.8, 0]), [1], np.array([[0.1, -3, 2]]))
+    found = activation_maps.Explanation(np.array([0.2, 0.8, 0]), [1], np.array([[0.1, -3, 2]]))
     figure = draw_maps(dn.Model(weights), "row 2", np.array([[41], [0.5], [52000]]), found)
     figure.draw_without_rendering()  # A formula would fail.
     (axes,) = figure.axes
@@ -157,7 +157,7 @@ def test_heatmaps_replace_neither_each_other_nor_an_input(command, picture_model
     "name", ["..", "=1+1", "-rf", "a\n\x1b$x$", "猫" * 200, "\udcff"], ids=ascii
 )
 def test_any_name_makes_a_plain_file_in_the_folder(name, tmp_path):
-    path = heatmaps._free_path(tmp_path, name, Counter())
+    path = heatmaps._find_free_path(tmp_path, name, Counter())
     path.touch()
     assert path.parent == tmp_path
     assert path.name[0].isalnum()

@@ -37,7 +37,9 @@ def edited(arrays, part, field, value):
     [
         random_model,
         lambda: random_model().with_data(normalization=None, names_known=False),
-        lambda: random_model(architecture("wrn-10-1"), (4, 4, 4, 1), MultiLabel(("=1+1", 'a"\n'))),
+        lambda: random_model(
+            architecture("wrn-10-1"), (4, 4, 4, 1), MultiLabel(("=1+\udcff", 'a"\n'))
+        ),
         lambda: random_model(
             shape=(2, 2), task=Regression(("y", "z"), (1e5, 0.1), (3.0, 1 / 3))
         ).with_data(format=InputFormat((2, 2), 7, "bilinear", columns=("a", "b", "c", "d"))),
@@ -82,9 +84,14 @@ def test_a_missing_array_is_named(arrays):
         (KERNEL, lambda a: a.astype(str), "not as floating-point numbers"),
         ("batch_stats/final_norm/var", np.negative, "final_norm/var is negative"),
         ("params/other/kernel", lambda _: np.ones(1), "'params/other/kernel', which has no place"),
+        ("description", lambda _: np.array('{"version": 1e999}'), "not a finite number"),
         ("description", lambda _: np.array("{"), "description in f is damaged"),
         ("description", lambda _: np.array("[" * 100_000), "description in f is damaged"),
-        ("description", lambda _: np.array('{"version": 1}'), "lacks 'architecture'"),
+        (
+            "description",
+            lambda _: np.array('{"version": 1}'),
+            "missing required field `architecture`",
+        ),
     ],
 )
 def test_a_damaged_array_is_refused(arrays, key, change, message):
@@ -95,9 +102,18 @@ def test_a_damaged_array_is_refused(arrays, key, change, message):
     ("part", "field", "value", "message"),
     [
         (None, "version", 2, "format version 2.*upgrade"),
-        ("architecture", "kind", "vgg", "'vgg' is not one of"),
-        ("architecture", "colour", 1, "'colour' is unknown"),
-        ("architecture", "dropout", "0.5", "'0.5' stands where float belongs"),
+        ("architecture", "kind", "vgg", "Invalid value 'vgg' - at `..architecture.kind`"),
+        ("architecture", "colour", 1, "unknown field `colour`"),
+        ("format", "a\nb", 1, r"unknown field `a\\nb`"),
+        (None, "colour", 1, "unknown field `colour`"),
+        ("normalization", "mean", [1, float("nan"), 1], "NaN is not a finite number"),
+        ("architecture", "epsilon", float("inf"), "Infinity is not a finite number"),
+        (
+            "architecture",
+            "dropout",
+            "0.5",
+            "Expected `float`, got `str` - at `..architecture.dropout`",
+        ),
         ("architecture", "blocks", [10**9], "past the limit"),
         ("architecture", "blocks", [1900], "far larger than its 32 tensors"),
         ("architecture", "growth_rate", 10**30, "far larger"),

@@ -14,6 +14,7 @@ from safetensors.numpy import load_file, save_file
 
 from densenet_jax.data.description import InputFormat, Normalization
 from densenet_jax.tasks import Regression
+from densenet_jax.weights import pretrained
 from densenet_jax.weights.exporting import export_weights
 from densenet_jax.weights.loading import load_weights
 from densenet_jax.weights.state_dicts import to_tensors
@@ -158,8 +159,11 @@ def test_a_config_beside_the_file_is_used(file):
     [
         ("{", "Expecting"),
         (json.dumps(CONFIG | {"label_names": ["ant"]}), "names 1 classes, and the weights have 3"),
-        (json.dumps(CONFIG | {"crop_mode": "squash"}), "square crop from the centre"),
-        (json.dumps(CONFIG | {"std": [0, 0, 0]}), "above 0"),
+        (json.dumps({"pretrained_cfg": {"crop_mode": "squash"}}), "square crop from the centre"),
+        (json.dumps({"pretrained_cfg": {"std": [0, 0, 0]}}), "above 0"),
+        (json.dumps({"pretrained_cfg": {"mean": "a"}}), "Expected `array`, got `str`"),
+        ('{"pretrained_cfg": {"crop_pct": NaN}}', "not a finite number"),
+        (json.dumps(CONFIG["pretrained_cfg"]), "belongs under the key pretrained_cfg"),
     ],
 )
 def test_a_bad_config_is_refused(file, text, message):
@@ -167,7 +171,7 @@ def test_a_bad_config_is_refused(file, text, message):
     assert_refused(load_weights, file, match=f"config.json: .*{message}")
 
 
-def test_a_thousand_outputs_get_imagenets_names(file):
+def test_a_thousand_outputs_get_imagenets_names_or_a_refusal(file, monkeypatch):
     head = {"classifier.weight": np.ones((1000, 6)), "classifier.bias": np.ones(1000)}
     save_file(load_file(file) | head, file)
     names = load_weights(file).data.task.names
@@ -177,6 +181,11 @@ def test_a_thousand_outputs_get_imagenets_names(file):
         "Siamese cat",
         "trailer truck",
     ]
+    monkeypatch.setattr(pretrained, "_IMAGENET_TABLE", "absent")
+    assert_refused(load_weights, file, match="cannot read ImageNet's class names")
+    names = [f"class {number}" for number in range(1000)]
+    file.with_name("config.json").write_text(json.dumps({"pretrained_cfg": {"label_names": names}}))
+    assert list(load_weights(file).data.task.names) == names
 
 
 def test_an_export_loads_back_whole(model, tmp_path):

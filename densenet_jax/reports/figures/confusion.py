@@ -19,21 +19,30 @@ from densenet_jax.reports.figures.style import (
     PAGE_WIDTH,
     add_color_bar,
     set_tick_labels,
-    shortened,
+    shorten,
     style,
     write,
 )
 from densenet_jax.tasks import Task
 
-MOST_COUNTED = 20  # Rows whose cells show their counts.
-MOST_NAMED = 100
+MOST_COUNTED = 20  # A matrix with more rows shows no counts in its cells.
+MOST_NAMED = 100  # A matrix with more rows numbers them.
 MOST_TARGETS = 24
-SMALLEST_CELL = 1 / 300  # Of the matrix's side, so that a lone mistake stays visible.
+SMALLEST_CELL = 1 / 300  # As a share of the matrix's side. A lone mistake must stay visible.
 _OUTCOMES = ("TP", "FN", "FP", "TN")
 
 
 def draw_confusion(task: Task, predictions: np.ndarray, targets: np.ndarray) -> Figure:
-    """`predictions` is [examples, task.names]."""
+    """Draw predictions against the truth.
+
+    Args:
+        task: What the outputs mean.
+        predictions: [examples, task.names]: probabilities, or values in the targets' units.
+        targets: The truth, as the task describes it.
+
+    Returns:
+        A matrix for classes or labels, or a scatter plot for each regression target.
+    """
     if task.kind == "regression":
         return _draw_values(task.names, predictions, targets)
     figure = Figure()
@@ -64,21 +73,21 @@ def _draw_matrix(
     shares: np.ndarray,
     whole: str,
 ) -> Axes:
-    """`cells` is [cells, 3], as `confusion_cells` gives them. `shares` [cells] colour them."""
+    """Draw `cells` [cells, 3], each a row, a column and a count, coloured by `shares` [cells]."""
     axes = figure.add_axes((0, 0, 1, 1))
     style(axes, frame=True)
     counts = np.array([len(columns), len(rows)])
     inches = np.clip(0.32 * counts, 1.5, PAGE_WIDTH - 1.3)
     axes.set(xlim=(-0.5, counts[0] - 0.5), ylim=(counts[1] - 0.5, -0.5))
     figure.set_size_inches(*inches)
-    points = 72 * inches / counts  # Of a cell.
+    points = 72 * inches / counts  # The width and height of a cell.
     _name_ticks(axes.yaxis, rows, points[1])
     _name_ticks(axes.xaxis, columns, points[0])
 
     order = np.argsort(shares, kind="stable")
     corners = np.array([(-1, -1), (-1, 1), (1, 1), (1, -1)]) / 2
     squares = cells[order, None, 1::-1] + corners * np.maximum(1, counts * SMALLEST_CELL)
-    # The square root keeps rare mistakes apart from none.
+    # Colouring by the square root keeps a cell with few mistakes distinct from an empty one.
     colors = ScalarMappable(PowerNorm(0.5, 0, 1), "Blues")
     faces = colors.to_rgba(shares[order])
     patches = PolyCollection(list(squares), facecolors=faces, linewidths=0, antialiaseds=False)
@@ -105,11 +114,11 @@ def _add_margins(figure: Figure, axes: Axes) -> None:
 
 
 def _name_ticks(axis: Axis, names: Sequence[str], spacing: float) -> None:
-    """Name ticks that are `spacing` points apart."""
+    """Name the ticks, in type that fits their `spacing` in points."""
     if len(names) > MOST_NAMED:
         axis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
         return
-    labels = [shortened(name, 24) for name in names]
+    labels = [shorten(name, 24) for name in names]
     size = min(FONT_SIZE - 1, 0.95 * spacing)
     width = 0.6 * size * max(map(len, labels))
     set_tick_labels(axis, labels, size)
@@ -140,7 +149,7 @@ def _draw_values(names: Sequence[str], predictions: np.ndarray, targets: np.ndar
         axes.set(xlim=span, ylim=span, aspect="equal")
         axes.locator_params(nbins=4)
         axes.ticklabel_format(scilimits=(-2, 5))  # Longer numbers would touch.
-        write(axes.title, shortened(names[index], 24))
+        write(axes.title, shorten(names[index], 24))
         fit = "" if np.isnan(r2 := found["r2"][index]) else f"\nR² {r2:.3f}"
         summary = f"RMSE {found['rmse'][index]:.4g}{fit}"
         axes.text(0.04, 0.98, summary, va="top", size=FONT_SIZE - 1, transform=axes.transAxes)

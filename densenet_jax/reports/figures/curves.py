@@ -15,22 +15,23 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
 from densenet_jax.errors import UserError
+from densenet_jax.files.kinds import Kind, check_output
 from densenet_jax.files.paths import PathLike
 from densenet_jax.papers.published import Row, find_row, nearest_row
-from densenet_jax.reports.destinations import FIGURE_ENDINGS, check_destination
 from densenet_jax.reports.figures.style import (
     FONT_SIZE,
     INK,
     PAGE_WIDTH,
     save_figure,
-    shortened,
+    shorten,
     style,
     write,
 )
 from densenet_jax.training.history import History, load_history
 from densenet_jax.training.recipes import LASAGNE
 
-Source = History | PathLike
+HistoryOrPath = History | PathLike
+Histories = HistoryOrPath | Iterable[HistoryOrPath] | Mapping[str, HistoryOrPath]
 MAX_HISTORIES = 200
 _METRICS = {"error": "error (%)", "auc": "mean AUC", "rmse": "RMSE"}
 _MAY_BE_LOG = ("loss", "error", "L2")
@@ -44,33 +45,48 @@ _LOOKS: dict[str, dict[str, Any]] = {
 
 
 def plot(
-    histories: Source | Iterable[Source] | Mapping[str, Source],
+    histories: Histories,
     output: PathLike | None = None,
     *,
     row: str | None = None,
 ) -> Figure:
-    """Draw histories, or their files or checkpoints, and write a .png, .svg or .pdf `output`.
+    """Draw losses and errors by epoch.
 
-    A mapping's keys label the runs. A run of a row of the papers' tables brings that row's error
-    as a line, and `row` names another to show.
+    A run that reproduces a row of the papers' tables also gets the paper's error as a line.
+
+    Args:
+        histories: One or more `History` objects, history files or checkpoints. If they are the
+            values of a mapping, its keys label the runs.
+        output: A `.png`, `.svg` or `.pdf` file to write. Only an earlier plot may be replaced.
+        row: The name of a further row whose error to show.
+
+    Returns:
+        The Matplotlib figure.
     """
-    sources = _labelled(histories)
+    sources = _label_histories(histories)
     if output is not None:
         paths = [each for _, each in sources if not isinstance(each, History)]
-        check_destination(output, FIGURE_ENDINGS, paths)
+        output = check_output(output, Kind.CURVES, paths)
     runs = [each if isinstance(each, History) else load_history(each) for _, each in sources]
     if not any(map(len, runs)):
         raise UserError(f"{sources[0][0]} has no finished epoch yet: plot it after the first")
     figure = _draw([label for label, _ in sources], runs, find_row(row) if row else None)
     if output is not None:
-        save_figure(figure, output)
+        save_figure(figure, output, Kind.CURVES)
     return figure
 
 
-def rate_drops(history: History) -> np.ndarray:
-    """The numbers of epochs after which the rate dropped. A smooth schedule has none."""
+def find_rate_drops(history: History) -> np.ndarray:
+    """Find where a run's learning rate dropped.
+
+    Args:
+        history: The run.
+
+    Returns:
+        For each drop, the number of epochs before it. A smooth schedule has no drops.
+    """
     rates = history.rates
-    if np.isnan(rates).all():  # The original's file, and it has but one schedule.
+    if np.isnan(rates).all():  # The original stores no rates, but it has only one schedule.
         rates = LASAGNE.schedule(np.arange(len(history)), 1, len(history))
     elif _is_smooth(history):
         return np.zeros(0, int)
@@ -82,14 +98,14 @@ def _is_smooth(history: History) -> bool:
     return isinstance(schedule, Mapping) and "factor" not in schedule
 
 
-def _labelled(given: Source | Iterable[Source] | Mapping[str, Source]) -> list[tuple[str, Source]]:
+def _label_histories(given: Histories) -> list[tuple[str, HistoryOrPath]]:
     if isinstance(given, Mapping):
         labels, sources = [*map(str, given)], [*given.values()]
     else:
         sources = [given] if isinstance(given, History | str | os.PathLike) else [*given]
-        labels = [_short_label(each) for each in sources]
+        labels = [_label_briefly(each) for each in sources]
         labels = [
-            label if labels.count(label) == 1 else _long_label(each, number)
+            label if labels.count(label) == 1 else _label_uniquely(each, number)
             for number, (label, each) in enumerate(zip(labels, sources, strict=True), 1)
         ]
     if not 1 <= len(sources) <= MAX_HISTORIES:
@@ -97,14 +113,14 @@ def _labelled(given: Source | Iterable[Source] | Mapping[str, Source]) -> list[t
     return [*zip(labels, sources, strict=True)]
 
 
-def _short_label(source: Source) -> str:
+def _label_briefly(source: HistoryOrPath) -> str:
     if isinstance(source, History):
         return str(source.settings.get("model", "run")).partition(" (")[0]
     return Path(source).stem
 
 
-def _long_label(source: Source, number: int) -> str:
-    return f"{_short_label(source)} #{number}" if isinstance(source, History) else str(source)
+def _label_uniquely(source: HistoryOrPath, number: int) -> str:
+    return f"{_label_briefly(source)} #{number}" if isinstance(source, History) else str(source)
 
 
 def _draw(labels: list[str], runs: list[History], extra: Row | None) -> Figure:
@@ -119,7 +135,8 @@ def _draw(labels: list[str], runs: list[History], extra: Row | None) -> Figure:
     measured = {run.columns[-1].removeprefix("validation ") for run in runs}
     measured |= {"error"} if rows else set()
     titles = {"loss": "loss"} | {name: _METRICS[name] for name in _METRICS if name in measured}
-    if all(map(_is_smooth, runs)):  # No drop shows their schedule, and their decay is no loss.
+    # A smooth schedule has no drops to mark, and its recipe adds no L2 term to the loss.
+    if all(map(_is_smooth, runs)):
         titles["rate"] = "rate at the epoch's start"
     elif any(run.errors[:, 1].any() for run in runs):
         titles["L2"] = "L2 term"
@@ -129,8 +146,8 @@ def _draw(labels: list[str], runs: list[History], extra: Row | None) -> Figure:
     entries, drops = [], defaultdict(list)
     for label, run, color in zip(labels, runs, colors, strict=True):
         _draw_run(panels, run, color)
-        entries.append((Line2D([], [], color=color, linewidth=2.5), _entry(label, run)))
-        for drop in rate_drops(run):
+        entries.append((Line2D([], [], color=color, linewidth=2.5), _describe_run(label, run)))
+        for drop in find_rate_drops(run):
             drops[drop].append(color)
     for row, color in rows.items():
         color = color if len(rows) > 1 else "black"
@@ -154,7 +171,7 @@ def _draw_run(panels: dict[str, Axes], run: History, color: np.ndarray) -> None:
                 "markersize": 3,
                 **_LOOKS[kind],
             }
-            if len(values) > 100:  # Or their noise would be a solid band.
+            if len(values) > 100:  # A thick line would blur so many points into a band.
                 look["linewidth"] = 0.7
             scale = 100 if panel == "error" else 1
             panels[panel].plot(epochs, scale * values, color=color, label=kind, **look)
@@ -186,8 +203,8 @@ def _finish_panel(axes: Axes, title: str, epochs: int, may_be_log: bool) -> None
         axes.yaxis.set_minor_locator(NullLocator())
 
 
-def _entry(label: str, run: History) -> str:
-    label = shortened(label, 56)
+def _describe_run(label: str, run: History) -> str:
+    label = shorten(label, 56)
     if "error" in run.test:
         return f"{label} (test error {run.test['error']:.2%})"
     if name := next((name for name in _METRICS if name in run.test), None):
@@ -197,7 +214,7 @@ def _entry(label: str, run: History) -> str:
 
 
 def _add_legends(figure: Figure, entries: list[tuple[Line2D, str]], runs: list[History]) -> None:
-    """The kinds of line go above, and the runs below, where the figure grows to hold them."""
+    """List the kinds of line above the panels and the runs below, and make room for the runs."""
     drawn = {line.get_label() for axes in figure.axes for line in axes.lines}
     keys = {kind: Line2D([], [], color=INK, **_LOOKS[kind]) for kind in _LOOKS if kind in drawn}
     on_test = {bool(run.context.get("validates_on_test")) for run in runs if len(run.columns) > 2}

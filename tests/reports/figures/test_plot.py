@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import densenet_jax as dn
 from densenet_jax.papers.published import find_row
 from densenet_jax.reports.figures import style as figures
-from densenet_jax.reports.figures.curves import rate_drops
+from densenet_jax.reports.figures.curves import find_rate_drops
 from tests.reports.reading import texts
 
 ORIGINAL = Path(__file__).parents[2] / "oracles/lasagne/fast_L10_k4/errors.npz"
@@ -45,8 +45,8 @@ def test_the_originals_files(tmp_path):
 
 def test_a_smooth_schedule_has_no_drops_and_is_drawn_itself():
     smooth = history(schedule={"warm_up": 0.15})
-    assert rate_drops(history()).tolist() == [2]
-    assert rate_drops(smooth).tolist() == []
+    assert find_rate_drops(history()).tolist() == [2]
+    assert find_rate_drops(smooth).tolist() == []
     (curve,) = lines(dn.plot(smooth), "rate at the epoch's start", "training")
     assert_allclose(curve.get_ydata(), smooth.rates)
 
@@ -68,7 +68,7 @@ def test_each_metric_has_its_own_panel_and_units():
 
 
 def test_labels_stay_text_and_no_setting_changes(tmp_path, monkeypatch):
-    monkeypatch.setattr(figures, "_spare_fonts", dict)
+    monkeypatch.setattr(figures, "FALLBACK_FONTS", ())
     before = dict.copy(matplotlib.rcParams)  # Reading the backend by name would choose one.
     broken = replace(history(), errors=np.full((3, 4), np.nan))
     figure = dn.plot({r"_a $\bad{$": history(), "猫\x1b": broken}, tmp_path / "p.svg")
@@ -78,7 +78,7 @@ def test_labels_stay_text_and_no_setting_changes(tmp_path, monkeypatch):
 
 
 def test_a_character_is_drawn_by_a_font_that_has_it(monkeypatch):
-    monkeypatch.setattr(figures, "_spare_fonts", lambda: {ord("⌖"): "STIXGeneral"})
+    monkeypatch.setattr(figures, "FALLBACK_FONTS", ("No such font", "STIXGeneral"))
     figure = dn.plot({"⌖": history()})
     figure.draw_without_rendering()  # A missing glyph would warn.
     assert figure.legends[1].get_texts()[0].get_text().startswith("⌖")

@@ -1,4 +1,4 @@
-"""CSV files for spreadsheets."""
+"""Writing CSV files that are safe to open in a spreadsheet."""
 
 import csv
 import io
@@ -17,15 +17,32 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 
 
 def write_csv(path: PathLike, rows: Iterable[Cells]) -> None:
-    """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
+    """Write a table in UTF-8. Text that a spreadsheet would run gets a leading apostrophe.
+
+    Args:
+        path: The file to write or replace.
+        rows: The header, and then the rows.
+    """
     with replace_atomically(path) as file:
         text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")
-        csv.writer(text).writerows([_inert(cell) for cell in row] for row in rows)
+        csv.writer(text).writerows([_format_cell(cell) for cell in row] for row in rows)
         text.detach()
 
 
-def _inert(cell: str | float) -> str:
+def format_number(value: float) -> str:
+    """Spell a number for a CSV file.
+
+    Args:
+        value: Any number.
+
+    Returns:
+        Its first nine digits, which identify a float32, or an empty cell for NaN.
+    """
+    return "" if math.isnan(value) else f"{value:.9g}"
+
+
+def _format_cell(cell: str | float) -> str:
     if not isinstance(cell, str):
-        return "" if math.isnan(cell) else f"{cell:.9g}"
+        return format_number(cell)
     cell = _CONTROL.sub(lambda code: printable(code[0]), cell)
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
