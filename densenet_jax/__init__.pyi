@@ -2,7 +2,7 @@ from .api import fit as fit
 from .api import load as load
 from .architectures import architecture as architecture
 from .data.dataset import Dataset as Dataset
-from .data.sources import load_dataset as load_dataset
+from .data.opening import load_dataset as load_dataset
 from .errors import UserError as UserError
 from .model import Model as Model
 from .papers.reproducing import reproduce as reproduce

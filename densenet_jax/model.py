@@ -1,17 +1,15 @@
 """A trained model: its weights and preprocessing, ready to predict."""
 
-import os
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from densenet_jax.architectures import Architecture
 from densenet_jax.data.dataset import Dataset, Inputs, Split
 from densenet_jax.data.description import InputFormat, Normalization
-from densenet_jax.data.readers.arrays import check_scale
-from densenet_jax.data.sources import as_dataset, load_dataset
+from densenet_jax.data.opening import open_test_data
 from densenet_jax.data.statistics import CIFAR10_NORMALIZATION, measure_normalization
 from densenet_jax.errors import UserError
 from densenet_jax.files.kinds import Kind, check_output
@@ -22,37 +20,41 @@ from densenet_jax.nn.computing import Formulation, Precision
 from densenet_jax.nn.network import Network, Variables
 from densenet_jax.runtime import inference
 from densenet_jax.runtime.inference import Progress, Runner
-from densenet_jax.runtime.scoring import score
+from densenet_jax.runtime.scoring import Scores, collect_scores
 from densenet_jax.tasks import Metrics, Task
 from densenet_jax.weights import native
 from densenet_jax.weights.exporting import export_weights
 from densenet_jax.weights.weights import Weights
 
+if TYPE_CHECKING:
+    from densenet_jax.data.inputs import NamedInputs
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """`inputs` are arrays [examples, *spatial, channels] in the training data's own units, or any
-    number of paths to pictures, folders, tables and array files, or PIL images."""
+    """Trained weights, and the way to compute with them. `load` and `fit` return one."""
 
     weights: Weights
     formulation: Formulation = "fast"
     precision: Precision = "float32"
-    devices: int | None = None  # None: all of this host's.
+    devices: int | None = None  # None stands for all of this host's.
 
     def __repr__(self) -> str:
         return f"<Model: {self.architecture}, {self.task.kind} of {len(self.task.names)} outputs>"
 
     @property
     def architecture(self) -> Architecture:
+        """The description of the network."""
         return self.weights.architecture
 
     @property
     def task(self) -> Task:
+        """What the outputs mean, and their names."""
         return self.weights.data.task
 
     @property
     def variables(self) -> Variables:
-        """NumPy arrays for `network.apply`."""
+        """The parameters and batch statistics, as NumPy arrays for `network.apply`."""
         return self.weights.variables
 
     @property
@@ -63,7 +65,7 @@ class Model:
 
     @property
     def normalization(self) -> Normalization:
-        """The weights' own input statistics, or CIFAR-10's for a Lasagne file."""
+        """The statistics that standardise inputs. A Lasagne file has none, and gets CIFAR-10's."""
         if self.weights.data.normalization is None and self.weights.data.format.shape[-1] != 3:
             raise UserError(
                 "these weights hold no input statistics, and CIFAR-10's do not fit their channels: "
@@ -73,68 +75,132 @@ class Model:
 
     @cached_property
     def runner(self) -> Runner:
+        """Runs the network. It is kept, so that the variables go to the devices only once."""
         return Runner(self.network, self.variables, self.normalization, self.devices)
 
-    def read(self, inputs: Any, notes: list[str] | None = None) -> tuple[list[str], Inputs]:
-        """A name for each example, and the examples as the model's training data was read."""
-        from densenet_jax.data.inputs import read_inputs  # Imports Pillow.
+    def predict(self, inputs: object, progress: Progress | None = None) -> np.ndarray:
+        """Predict on new inputs.
 
-        return read_inputs(inputs, self.weights.data.format, self.task, notes)
+        Args:
+            inputs: An array [examples, *spatial, channels] in the training data's own units, or
+                any number of PIL images or paths to pictures, folders, tables and array files.
+            progress: Called with the number of examples done, and their total.
 
-    def predict(self, inputs: Any, progress: Progress | None = None) -> np.ndarray:
-        """[examples, task.names]: probabilities, or values in the targets' units."""
-        return self.task.decode(self.outputs(self.read(inputs)[1], progress))
-
-    def outputs(self, raw: Inputs, progress: Progress | None = None) -> np.ndarray:
-        """The network's own logits or standardised values, for inputs as `read` returns them."""
-        return self.runner(inference.outputs, raw, progress)
-
-    def features(self, inputs: Any, progress: Progress | None = None) -> np.ndarray:
-        """[examples, features]: what the head reads."""
-        return self.runner(inference.features, self.read(inputs)[1], progress)
-
-    def evaluate(self, data: Any, progress: Progress | None = None) -> Metrics:
-        """The count, loss and metrics of a data set's test split, or of all that has no splits.
-
-        `data` is a Dataset, what `load_dataset` takes, arrays (x, y), or a source of such pairs.
+        Returns:
+            [examples, task.names]: probabilities, or values in the targets' units.
         """
-        dataset = self.load_dataset(data) if isinstance(data, str | os.PathLike) else data
-        model, split = self.match_data(dataset)
-        return score(model.task, model.outputs(split.inputs, progress), split.targets)
+        return self.task.decode(self.outputs(self.read(inputs).inputs, progress))
 
-    def load_dataset(self, source: PathLike, **options: Any) -> Dataset:
-        """`load_dataset`, reading pictures, columns and labels as they were for this model."""
-        known = self.task if self.weights.data.names_known else None
-        return load_dataset(source, format=self.weights.data.format, known_task=known, **options)
+    def features(self, inputs: object, progress: Progress | None = None) -> np.ndarray:
+        """Compute the features that the network's head reads.
 
-    def match_data(self, data: Any) -> tuple[Self, Split]:
-        """This model with what its file lacked taken from `data`, and the examples to score."""
-        weights = self.weights
-        named = isinstance(data, Dataset) and len(data.task.names) == len(self.task.names)
-        if named and not weights.data.names_known and data.task.kind == self.task.kind:
-            weights = weights.with_data(task=data.task, names_known=True)
-        dataset = as_dataset(data, known_task=weights.data.task, format=weights.data.format)
-        split = dataset.test or dataset.train
-        if weights.data.normalization or not dataset.test:  # Or else the data sets the scale.
-            check_scale(split.inputs, dataset.name, weights.data.format)
-        if weights.data.normalization is None:  # A Lasagne file, which knows no size either.
-            measured = measure_normalization(dataset.train.inputs) if dataset.test else None
-            weights = weights.with_data(normalization=measured)
-            weights = resize_input(weights, dataset.format)
-        _require_same_reading(dataset, weights.data.format)
-        model = self if weights is self.weights else replace(self, weights=weights)
-        return model, split
+        Args:
+            inputs: As for `predict`.
+            progress: As for `predict`.
+
+        Returns:
+            [examples, features].
+        """
+        return self.runner(inference.features, self.read(inputs).inputs, progress)
+
+    def evaluate(self, data: object, progress: Progress | None = None) -> Metrics:
+        """Score the model on a data set's test split, or on all of a source that has no splits.
+
+        Args:
+            data: A Dataset, a name or path, arrays (x, y), or any source of (x, y) pairs.
+            progress: As for `predict`.
+
+        Returns:
+            The number of examples, the mean loss, and the task's metrics.
+        """
+        dataset = open_test_data(data, self.weights.data)
+        return self.match_data(dataset).score(dataset.held_out, progress).metrics
 
     def save(self, path: PathLike) -> None:
+        """Write the model in our own format, which `load` reads.
+
+        Args:
+            path: The `.npz` file to write.
+        """
         write_npz(check_output(path, Kind.WEIGHTS), native.to_arrays(self.weights))
 
     def export(self, path: PathLike, format: str) -> None:
-        """Write safetensors for torchvision and timm ("torch"), or the recipe's ("lasagne")."""
+        """Write the weights for another framework.
+
+        Args:
+            path: The file to write.
+            format: "torch" writes safetensors for torchvision and timm, and "lasagne" writes the
+                original recipe's `.npz`.
+        """
         export_weights(self.weights, format, path)
 
+    def read(self, inputs: object, notes: list[str] | None = None) -> "NamedInputs":
+        """Read inputs as the model's training data was read.
 
-def resize_input(weights: Weights, format: InputFormat) -> Weights:
-    """`weights` for inputs of another size, which global pooling makes possible."""
+        Args:
+            inputs: As for `predict`.
+            notes: A list to which is added what was skipped or assumed.
+
+        Returns:
+            A name for each example, and the raw examples.
+        """
+        from densenet_jax.data.inputs import read_inputs  # Imports Pillow.
+
+        return read_inputs(inputs, self.weights.data, notes)
+
+    def outputs(self, raw: Inputs, progress: Progress | None = None) -> np.ndarray:
+        """Run the network, without decoding its outputs.
+
+        Args:
+            raw: Examples [examples, *spatial, channels], as `read` returns them.
+            progress: As for `predict`.
+
+        Returns:
+            [examples, task.names]: logits, or standardised values.
+        """
+        return self.runner(inference.outputs, raw, progress)
+
+    def score(self, split: Split, progress: Progress | None = None) -> Scores:
+        """Score the model on examples that have been opened for it.
+
+        Args:
+            split: A split of a data set that `match_data` has accepted.
+            progress: As for `predict`.
+
+        Returns:
+            The metrics, and the model's answer for each example.
+        """
+
+        def compute_outputs(rows: np.ndarray) -> np.ndarray:
+            report = progress and (lambda done, _: progress(int(rows[0]) + done, len(split)))
+            return self.runner(inference.outputs, split.inputs, report, rows)
+
+        return collect_scores(self.task, split.targets, compute_outputs)
+
+    def match_data(self, dataset: Dataset, resize: bool = False) -> Self:
+        """Check that the model can score a data set, and take from it what the model's file lacked.
+
+        Args:
+            dataset: As `open_test_data` returns it.
+            resize: Whether the data was read at another picture size on purpose.
+
+        Returns:
+            This model, or a copy with the data's class names, input statistics or size.
+        """
+        weights, described = self.weights, self.weights.data
+        if dataset.task != described.task:
+            weights = weights.with_data(task=dataset.task, names_known=True)
+        if described.normalization is None and dataset.test:
+            weights = weights.with_data(normalization=measure_normalization(dataset.train.inputs))
+        # A Lasagne file holds no statistics, and does not record the size of its inputs either.
+        if resize or described.normalization is None:
+            weights = _resize_input(weights, dataset.format)
+        _require_same_reading(dataset, weights.data.format)
+        return self if weights is self.weights else replace(self, weights=weights)
+
+
+def _resize_input(weights: Weights, format: InputFormat) -> Weights:
+    """Describe `weights` as taking inputs of another size, if their global pooling allows it."""
     own, new = weights.data.format.shape, format.shape
     if (len(own), own[-1]) != (len(new), new[-1]) or weights.architecture.pooling == "flatten":
         return weights

@@ -19,9 +19,9 @@ from PIL import Image
 import densenet_jax as dn
 from densenet_jax import api
 from densenet_jax.cli.main import build_parser, main
-from densenet_jax.data import sources
 from densenet_jax.data.description import InputFormat
-from densenet_jax.data.examples import Examples, Source
+from densenet_jax.data.examples import Examples, RawDataset
+from densenet_jax.data.named.registry import NAMED
 from densenet_jax.papers.published import find_row
 from densenet_jax.runtime import inference
 from densenet_jax.runtime.devices import local_mesh
@@ -178,9 +178,9 @@ def cut_down(tmp_path, monkeypatch):
         return make_plan(model, dataset, loaded, replace(TINY_RUN, **kept))
 
     examples = Examples("stand-in", PICTURES, np.arange(len(PICTURES)) % 2, CLASSES)
-    source = Source({"train": examples, "test": examples}, InputFormat(SHAPE))
-    for name in sources.NAMED.keys() - {"digits"}:
-        monkeypatch.setitem(sources.NAMED, name, lambda _: source)
+    source = RawDataset({"train": examples, "test": examples}, InputFormat(SHAPE))
+    for name in NAMED.keys() - {"digits"}:
+        monkeypatch.setitem(NAMED, name, lambda _: source)
     hub_model = random_model(TINY_PRETRAINED, SHAPE, Classification(("cat", "dog")))
     monkeypatch.setattr(pretrained, "from_hub", lambda _: hub_model)
     monkeypatch.setattr(api, "make_plan", tiny_plan)

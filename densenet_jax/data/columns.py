@@ -22,7 +22,7 @@ def column_key(name: str) -> str:
     return " ".join(name.casefold().split())
 
 
-def same_names(first: Sequence[str], second: Sequence[str]) -> bool:
+def have_same_names(first: Sequence[str], second: Sequence[str]) -> bool:
     """In any order and letter case."""
     return sorted(map(column_key, first)) == sorted(map(column_key, second))
 
@@ -65,3 +65,6 @@ def _sizes_jump(values: np.ndarray) -> bool:
     jumps = steps.mean(0)
     sure = np.abs(jumps) > STANDARD_ERRORS * steps.std(0) / np.sqrt(len(steps))
     return bool(np.square(jumps[sure]).sum() > MOST_ROUGHNESS * np.square(sizes.mean(0)).sum())
+
+
+same_names = have_same_names

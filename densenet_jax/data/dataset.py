@@ -1,12 +1,13 @@
 """The one type that every source of data becomes."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Self
 
 import numpy as np
 
 from densenet_jax.data.description import InputFormat
+from densenet_jax.data.named.papers import PaperSet
 from densenet_jax.tasks import Task
 
 
@@ -74,3 +75,13 @@ class Dataset:
     augment_by_default: bool = False
     notes: tuple[str, ...] = ()  # What the user should know about the reading: skipped files, say.
     separate_columns: bool = False  # Whether each example is a row of features, not a signal.
+    # The absolute path of every file that it was read from, so that no output replaces one.
+    files: tuple[str, ...] = field(default=(), repr=False)
+    paper_set: PaperSet | None = None  # Which of the papers' data sets it is, if any.
+    # Whether it is a named set in the order of its official files. TFDS has an order of its own.
+    official_order: bool = False
+
+    @property
+    def held_out(self) -> Split:
+        """The split to score a model on: the test split, or all of a source without splits."""
+        return self.test or self.train

@@ -21,6 +21,11 @@ class InputFormat:
     stretch: bool = False  # Whether series of any length are resampled to `shape`.
     pixels: bool = True  # False if the values have a scale of their own, which no picture shares.
 
+    @property
+    def takes_pictures(self) -> bool:
+        """Whether picture files can be read in this format."""
+        return self.pixels and len(self.shape) == 3 and self.shape[-1] in (1, 3)
+
 
 @dataclass(frozen=True)
 class Normalization:

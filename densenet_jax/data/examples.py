@@ -1,57 +1,156 @@
-"""What a reader is asked for, and what it hands back before the labels are interpreted."""
+"""What a reader is asked for (a `Request`), and what it returns (a `RawDataset`)."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from densenet_jax.data.dataset import Augmentation, Inputs
-from densenet_jax.data.description import InputFormat
+from densenet_jax.data.description import DataDescription, InputFormat
+from densenet_jax.files.paths import PathLike, locate
 
 PICTURE_NAME = re.compile(r"\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[bgp]m)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Request:
-    format: InputFormat | None = None  # That of a model, or of the training data, to read as.
-    target: tuple[str, ...] = ()  # A table's target columns.
-    usual_target: tuple[str, ...] = ()  # Those to take, if they are there, when none are named.
+    """How a reader is to read its source."""
+
+    format: InputFormat | None = None  # The format to produce. With None, the reader chooses one.
+    target: tuple[str, ...] = ()  # The target columns of a table, if the user named them.
+    usual_target: tuple[str, ...] = ()  # The columns to look for when `target` is empty.
     image_size: int | None = None
-    labelled: bool = True  # False when predicting: targets need not be there.
+    labelled: bool = True  # False when predicting, where the targets need not be there.
+
+    def match_format(self, format: InputFormat) -> Self:
+        """Ask for data that is read like other data, such as the training split.
+
+        Args:
+            format: The other data's format.
+
+        Returns:
+            This request, for that format and its target columns.
+        """
+        return replace(self, format=format, usual_target=format.target_columns)
+
+    def match_model(self, trained_on: DataDescription) -> Self:
+        """Ask for data that is read like a model's training data.
+
+        Args:
+            trained_on: The description that the model keeps.
+
+        Returns:
+            This request, for the model's format and target columns.
+        """
+        format, task = trained_on.format, trained_on.task
+        # A model that was trained on arrays has no columns, but its labels or targets have names.
+        names = () if task.kind == "classification" else task.names
+        return replace(self, format=format, usual_target=format.target_columns or names)
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """One split as its source spells it."""
+    """One split, with its labels as the source spells them."""
 
-    origin: str  # The file or array that messages name.
+    origin: str  # What messages call the file or array.
     inputs: Inputs
     labels: np.ndarray  # Numbers or text: [examples] or [examples, columns].
-    classes: tuple[str, ...] = ()  # If the source declares them; `labels` then are indices.
-    rows: Sequence[int] | None = None  # Each example's line in a text file.
+    classes: tuple[str, ...] = ()  # If the source declares classes, `labels` are indices into them.
+    rows: Sequence[int] | None = None  # The line of each example, if the source is a text file.
 
-    def place(self, index: int) -> str:
+    def name_row(self, index: int) -> str:
+        """Say where an example is, for a message.
+
+        Args:
+            index: The example's position in `inputs`.
+
+        Returns:
+            Text such as "a.csv, row 7".
+        """
         return f"{self.origin}, row {index if self.rows is None else self.rows[index]}"
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
-    splits: dict[str, Examples]  # "train", and perhaps "validation" and "test".
+class RawDataset:
+    """All that a reader found in a source. Its labels have not been interpreted yet."""
+
+    splits: dict[str, Examples]  # Always "train", and perhaps "validation" and "test".
     format: InputFormat
-    kind: str | None = None  # The task, if the source declares it.
+    kind: str | None = None  # The kind of task, if the source declares it.
     target_names: tuple[str, ...] = ()
-    augmentation: Augmentation | None = None  # None: a small shift.
+    augmentation: Augmentation | None = None  # None stands for a small shift.
     augment_by_default: bool = False
     notes: tuple[str, ...] = ()
     series: bool = False  # Whether the file's format is one for time series.
+    files: tuple[str, ...] = ()  # As `Dataset.files`.
+
+    @property
+    def held_out(self) -> Examples:
+        """The split to use when the whole source is given as test or validation data."""
+        return self.splits.get("test") or self.splits.get("validation") or self.splits["train"]
+
+    def add_note(self, note: str) -> Self:
+        """Record something that the user should know about the reading.
+
+        Args:
+            note: One line.
+
+        Returns:
+            A copy that has the note.
+        """
+        return replace(self, notes=(*self.notes, note))
+
+    def add_files(self, *paths: PathLike) -> Self:
+        """Record files that were read, so that no output replaces them.
+
+        Args:
+            *paths: The files. They are resolved here.
+
+        Returns:
+            A copy that lists them.
+        """
+        return replace(self, files=(*self.files, *(str(locate(path).path) for path in paths)))
+
+    def take_test_from(self, other: "RawDataset") -> Self:
+        """Use another source as the test split.
+
+        Args:
+            other: The source, read in this one's format.
+
+        Returns:
+            A copy with that test split, and with the notes and files of both.
+        """
+        return replace(
+            self,
+            splits={**self.splits, "test": other.held_out},
+            notes=tuple(dict.fromkeys(self.notes + other.notes)),
+            files=self.files + other.files,
+        )
 
 
 def is_picture(name: str) -> bool:
+    """Tell a picture file by its ending.
+
+    Args:
+        name: A file's name or path, or any cell of a table.
+
+    Returns:
+        Whether it ends like a picture that we can decode.
+    """
     return PICTURE_NAME.search(name) is not None
 
 
 def list_names(names: Sequence[object], most: int = 8) -> str:
-    """The first few names, for a message."""
+    """List names in a message.
+
+    Args:
+        names: Classes, columns or paths.
+        most: How many of them to show.
+
+    Returns:
+        The first few in quotes, and how many more there are.
+    """
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(repr(str(name)) for name in names[:most]) + more

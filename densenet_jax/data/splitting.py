@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from densenet_jax.data.dataset import Dataset, Split
-from densenet_jax.data.named.held_out import LAST_HELD_OUT, SVHN_HELD_OUT
-from densenet_jax.data.sources import NAMED
+from densenet_jax.data.named.papers import PAPER_SETS
 from densenet_jax.errors import UserError
 from densenet_jax.tasks import Classification, Task
 
@@ -31,13 +30,14 @@ def with_validation_split(dataset: Dataset, seed: int) -> Dataset:
     if dataset.validation is not None:
         return dataset
     size = len(dataset.train)
-    tenth = round(VALIDATION_FRACTION * size)
-    if dataset.name in LAST_HELD_OUT and tenth:
-        # A tenth is that same number for the whole set, and leaves most of a limited one.
-        kept = size - min(LAST_HELD_OUT[dataset.name], tenth)
+    # The papers' split refers to the official files. TFDS shuffles them, and splits SVHN otherwise.
+    paper = PAPER_SETS[dataset.paper_set] if dataset.paper_set and dataset.official_order else None
+    most = paper.held_out if paper else MAX_VALIDATION_EXAMPLES
+    count = min(round(VALIDATION_FRACTION * size), most)
+    if paper and paper.holds_out_last and count:
+        kept = size - count
         train, validation = dataset.train[np.arange(kept)], dataset.train[np.arange(kept, size)]
     else:
-        count = min(tenth, SVHN_HELD_OUT if dataset.name == "svhn" else MAX_VALIDATION_EXAMPLES)
         train, validation = _hold_out(dataset, count, seed, "leave out --validate")
     return replace(dataset, train=train, validation=validation)
 
@@ -46,11 +46,11 @@ def limit_examples(
     dataset: Dataset, train_limit: int | None, test_limit: int | None, seed: int
 ) -> Dataset:
     """At most so many training and test examples, with as many of the classes as fit."""
-    test = dataset.test and first_few(dataset, dataset.test, test_limit, seed)
-    return replace(dataset, train=first_few(dataset, dataset.train, train_limit, seed), test=test)
+    test = dataset.test and limit_split(dataset, dataset.test, test_limit, seed)
+    return replace(dataset, train=limit_split(dataset, dataset.train, train_limit, seed), test=test)
 
 
-def first_few(dataset: Dataset, split: Split, limit: int | None, seed: int) -> Split:
+def limit_split(dataset: Dataset, split: Split, limit: int | None, seed: int) -> Split:
     """At most `limit` examples of one of the data set's splits."""
     if limit is None or limit >= len(split):
         return split
@@ -58,7 +58,7 @@ def first_few(dataset: Dataset, split: Split, limit: int | None, seed: int) -> S
         raise UserError(f"a limit on examples must be at least 1, not {limit}")
     # The named sets come shuffled, but a user's test data in their place may be sorted by class.
     changes_of_class = np.count_nonzero(np.diff(split.targets, axis=0))
-    if dataset.name in NAMED and changes_of_class >= len(dataset.task.names):
+    if dataset.official_order and changes_of_class >= len(dataset.task.names):
         return split[np.arange(limit)]
     order, _ = _stratified_order(dataset.task, split, seed)
     return split[np.sort(order[:limit])]

@@ -44,7 +44,7 @@ def choose_task(train: Examples, kind: str | None, columns: Sequence[str]) -> Ta
     return (MultiLabel if kind == "multilabel" else Regression)(tuple(columns) or unnamed)
 
 
-def targets_for(task: Task, examples: Examples) -> np.ndarray:
+def make_targets(task: Task, examples: Examples) -> np.ndarray:
     """The labels of `examples` as `task` describes its targets."""
     labels = _checked_labels(examples)
     if isinstance(task, Classification):
@@ -100,7 +100,9 @@ def _checked_labels(examples: Examples) -> np.ndarray:
 def _refuse(wrong: np.ndarray, examples: Examples, labels: np.ndarray, reason: str) -> None:
     if wrong.any():
         row, column = np.argwhere(wrong)[0]
-        raise UserError(f"{examples.place(row)}: the target {str(labels[row, column])!r} {reason}")
+        raise UserError(
+            f"{examples.name_row(row)}: the target {str(labels[row, column])!r} {reason}"
+        )
 
 
 def _numbers(labels: np.ndarray, truth: bool = False) -> np.ndarray:
@@ -204,7 +206,7 @@ def _class_indices(names: tuple[str, ...], examples: Examples, labels: np.ndarra
     indices = np.array(known, np.int32)[inverse]
     if indices.min() < 0:
         row = int(indices.argmin())
-        place = examples.origin if classes and examples.rows is None else examples.place(row)
+        place = examples.origin if classes and examples.rows is None else examples.name_row(row)
         raise UserError(
             f"{place}: the class {found[inverse[row]]!r} is not one of the training classes "
             f"({list_names(names)}); rename or remove it"
@@ -228,8 +230,8 @@ def _listed_labels(names: tuple[str, ...], examples: Examples, cells: np.ndarray
         for name in _listed(cell):
             if name not in columns:
                 raise UserError(
-                    f"{examples.place(row)}: the label {name!r} is not one of the training labels "
-                    f"({list_names(names)}); rename or remove it"
+                    f"{examples.name_row(row)}: the label {name!r} is not one of the training "
+                    f"labels ({list_names(names)}); rename or remove it"
                 )
             targets[row, columns[name]] = 1
     return targets

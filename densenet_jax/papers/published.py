@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from densenet_jax.architectures import Architecture, architecture
-from densenet_jax.data.named.held_out import SVHN_HELD_OUT
+from densenet_jax.data.named.papers import PAPER_SETS
 from densenet_jax.errors import UserError
 from densenet_jax.training.history import History
 from densenet_jax.training.recipes import ON_SVHN, RECIPES
@@ -109,7 +109,8 @@ class Row:
             "model": str(design),
             "dataset": self.dataset,
             "recipe": recipe.name,
-            "training_examples": training - SVHN_HELD_OUT * (self.options["validate"] is True),
+            "training_examples": training
+            - PAPER_SETS["svhn"].held_out * (self.options["validate"] is True),
             "test_examples": test,
             **asdict(recipe),
             **asdict(design),

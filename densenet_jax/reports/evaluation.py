@@ -1,24 +1,20 @@
 """A model's scores on a data set: in all, and for each class, label or target."""
 
-import os
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from densenet_jax.data.dataset import Dataset
-from densenet_jax.data.readers.twins import training_file, twin_of
-from densenet_jax.data.sources import as_dataset
-from densenet_jax.data.splitting import first_few
-from densenet_jax.errors import UserError
+from densenet_jax.data.opening import open_test_data
+from densenet_jax.data.splitting import limit_split
 from densenet_jax.files.kinds import Kind, check_output
-from densenet_jax.files.paths import PathLike, expand_home
+from densenet_jax.files.paths import PathLike
 from densenet_jax.files.tables import write_csv
-from densenet_jax.model import Model, resize_input
-from densenet_jax.reports import scores
+from densenet_jax.model import Model
+from densenet_jax.reports.scores import Columns, score_each_output
 from densenet_jax.runtime.inference import Progress
-from densenet_jax.runtime.scoring import score
 from densenet_jax.tasks import Metrics, Task
 
 if TYPE_CHECKING:
@@ -27,30 +23,57 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
+    """What `evaluate` found."""
+
     task: Task
-    predictions: np.ndarray  # [examples, task.names]: probabilities, or values in their units.
+    answers: np.ndarray  # The predicted class of each example, or else the predictions.
     targets: np.ndarray  # As the task describes them.
     metrics: Metrics
+    get_predictions: Callable[[], np.ndarray]  # Supplies `predictions` when they are first used.
     notes: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Evaluation: {self.metrics}>"
 
-    def report(self) -> dict[str, list[Any]]:
-        """Named columns, with a row for each class, label or target. NaN where undefined."""
-        return scores.by_output(self.task, self.predictions, self.targets, self.metrics)
+    @cached_property
+    def predictions(self) -> np.ndarray:
+        """[examples, task.names]: probabilities, or values in the targets' units.
+
+        A very large table of class probabilities is not kept, so reading it runs the model again.
+        """
+        return self.get_predictions()
+
+    def report(self) -> Columns:
+        """Score each class, label or target by itself.
+
+        Returns:
+            Named columns, with a row for each of the task's names. An undefined score is NaN.
+        """
+        return score_each_output(self.task, self.answers, self.targets, self.metrics)
 
     def save_report(self, path: PathLike) -> None:
+        """Write the table that `report` returns.
+
+        Args:
+            path: The `.csv` file to write.
+        """
         path = check_output(path, Kind.REPORT)
         columns = self.report()
         write_csv(path, [[*columns], *zip(*columns.values(), strict=True)])
 
     def plot_confusion(self, output: PathLike | None = None) -> "Figure":
-        """Predicted against true, also written to a .png, .svg or .pdf `output`."""
+        """Draw what was predicted against what is true.
+
+        Args:
+            output: A `.png`, `.svg` or `.pdf` file to write the figure to.
+
+        Returns:
+            The Matplotlib figure.
+        """
         from densenet_jax.reports.figures.confusion import draw_confusion  # Imports Matplotlib.
         from densenet_jax.reports.figures.style import save_figure
 
-        figure = draw_confusion(self.task, self.predictions, self.targets)
+        figure = draw_confusion(self.task, self.answers, self.targets)
         if output is not None:
             save_figure(figure, output, Kind.CONFUSION)
         return figure
@@ -58,53 +81,64 @@ class Evaluation:
 
 def evaluate(
     model: Model,
-    data: Any,
+    data: object,
     *,
     report: PathLike | None = None,
     confusion: PathLike | None = None,
     test_limit: int | None = None,
     progress: Progress | None = None,
-    **reading: Any,
+    test: PathLike | None = None,
+    task: str | None = None,
+    target: Sequence[str] | None = None,
+    image_size: int | None = None,
+    data_dir: PathLike | None = None,
 ) -> Evaluation:
-    """Score `data` as `Model.evaluate` does, and write the `report` and the `confusion` figure.
+    """Score a model as `Model.evaluate` does, and report on each class, label or target.
 
-    `reading` holds the options of `load_dataset`, for `data` that is a name or a path.
+    Args:
+        model: The model.
+        data: A Dataset, a name or path, arrays (x, y), or any source of (x, y) pairs.
+        report: A `.csv` file to write `Evaluation.report` to.
+        confusion: A `.png`, `.svg` or `.pdf` file to write `Evaluation.plot_confusion` to.
+        test_limit: The most examples to score.
+        progress: Called with the number of examples done, and their total.
+        test: As for `load_dataset`. This and the rest are for `data` that is a name or path.
+        task: As for `load_dataset`.
+        target: As for `load_dataset`.
+        image_size: As for `load_dataset`.
+        data_dir: As for `load_dataset`.
+
+    Returns:
+        The metrics, and the model's answer for each example.
     """
-    if isinstance(data, str | os.PathLike):
-        data = model.load_dataset(data, **reading)
-        if reading.get("image_size"):
-            model = replace(model, weights=resize_input(model.weights, data.format))
-    elif reading:
-        raise UserError(f"{', '.join(reading)}: only for data that is given by name or path")
-    if not isinstance(data, Dataset):
-        data = as_dataset(data, known_task=model.task, format=model.weights.data.format)
+    dataset = open_test_data(
+        data,
+        model.weights.data,
+        test=test,
+        task=task,
+        target=target,
+        image_size=image_size,
+        data_dir=data_dir,
+    )
     if report is not None:
-        report = check_output(report, Kind.REPORT, _files_of(data, reading.get("test")))
+        report = check_output(report, Kind.REPORT, dataset.files)
     if confusion is not None:
-        confusion = check_output(confusion, Kind.CONFUSION, _files_of(data, reading.get("test")))
+        confusion = check_output(confusion, Kind.CONFUSION, dataset.files)
 
-    notes = data.notes
+    notes = dataset.notes
     if model.weights.data.normalization is None:
-        source = data.name if data.test else "CIFAR-10"
+        source = dataset.name if dataset.test else "CIFAR-10"
         notes += (f"the weights hold no input statistics; using those of {source}",)
-    model, split = model.match_data(data)
-    split = first_few(replace(data, task=model.task), split, test_limit, seed=0)
-    task, outputs = model.task, model.outputs(split.inputs, progress)
-    metrics = score(task, outputs, split.targets)
-    evaluation = Evaluation(task, task.decode(outputs), split.targets, metrics, notes)
+    model = model.match_data(dataset, resize=image_size is not None)
+    split = limit_split(dataset, dataset.held_out, test_limit, seed=0)
+    metrics, answers, kept = model.score(split, progress)
+
+    def get_predictions() -> np.ndarray:
+        return model.task.decode(model.outputs(split.inputs)) if kept is None else kept
+
+    evaluation = Evaluation(model.task, answers, split.targets, metrics, get_predictions, notes)
     if report is not None:
         evaluation.save_report(report)
     if confusion is not None:
         evaluation.plot_confusion(confusion)
     return evaluation
-
-
-def _files_of(dataset: Dataset, test: PathLike | None) -> Iterator[PathLike]:
-    """Those that it was read from, named or not."""
-    for path in (expand_home(each) for each in (dataset.name, test) if each):
-        if (file := training_file(path) if path.is_dir() else path) and file.is_file():
-            yield from filter(None, (file, twin_of(file)))
-    for split in filter(None, (dataset.train, dataset.validation, dataset.test)):
-        pictures = getattr(split.inputs, "pictures", None)
-        if isinstance(pictures, np.ndarray | list):
-            yield from (each for each in pictures if isinstance(each, str))

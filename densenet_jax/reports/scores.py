@@ -6,10 +6,12 @@ import numpy as np
 
 from densenet_jax.tasks import Metrics, Task
 
+Columns = dict[str, list[Any]]
+
 THRESHOLD = 0.5  # The probability above which a label counts as predicted.
 
 
-def by_output(
+def score_each_output(
     task: Task, predictions: np.ndarray, targets: np.ndarray, metrics: Metrics
 ) -> dict[str, list[Any]]:
     """Named columns, with a row for each of the task's names."""
@@ -20,7 +22,7 @@ def by_output(
         found, missed, false, _ = label_outcomes(predictions, targets).T
         areas = [metrics.get(f"auc {name}", np.nan) for name in names]
         return {"label": names, **_retrieval(found + missed, found + false, found), "auc": areas}
-    guesses = predictions.argmax(1)
+    guesses = predictions
     counted = targets, guesses, targets[guesses == targets]
     mistaken_for = [""] * len(names)
     cells = confusion_cells(predictions, targets)
@@ -38,8 +40,8 @@ def likeliest(probabilities: np.ndarray, count: int) -> np.ndarray:
 
 def confusion_cells(predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """[cells, 3]: the true class, predicted class and count of each cell that is not empty."""
-    classes = np.int64(predictions.shape[1])
-    cells, counts = np.unique(targets * classes + predictions.argmax(1), return_counts=True)
+    classes = np.int64(predictions.max() + 1)
+    cells, counts = np.unique(targets * classes + predictions, return_counts=True)
     return np.stack([*np.divmod(cells, classes), counts], 1)
 
 

@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from densenet_jax.data.sources import as_dataset
+from densenet_jax.data.opening import open_data
 from densenet_jax.data.splitting import limit_examples, with_test_split, with_validation_split
 from densenet_jax.errors import UserError
 
 
 def numbered(targets):
     """A data set whose inputs are their own row numbers."""
-    return as_dataset((np.arange(len(targets))[:, None], targets))
+    return open_data((np.arange(len(targets))[:, None], targets))
 
 
 def rows(split):
@@ -30,7 +30,7 @@ def test_data_sorted_by_class_is_held_out_in_proportion():
 
 def test_a_named_set_gives_its_first_examples_but_sorted_test_data_does_not():
     sorted_by_class = numbered(np.repeat([2, 0, 1], 20)).train
-    dataset = replace(numbered(np.arange(60) % 3), name="cifar10", test=sorted_by_class)
+    dataset = replace(numbered(np.arange(60) % 3), official_order=True, test=sorted_by_class)
     few = limit_examples(dataset, 6, 6, 0)
     assert rows(few.train) == list(range(6))
     assert np.bincount(few.test.targets).tolist() == [2, 2, 2]

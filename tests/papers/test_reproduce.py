@@ -10,10 +10,10 @@ import pytest
 import densenet_jax as dn
 from densenet_jax import api
 from densenet_jax.cli.narrator import Narrator
-from densenet_jax.data import sources
 from densenet_jax.data.dataset import Stream
 from densenet_jax.data.description import InputFormat
-from densenet_jax.data.examples import Examples, Source
+from densenet_jax.data.examples import Examples, RawDataset
+from densenet_jax.data.named.registry import NAMED
 from densenet_jax.papers.comparison import compare
 from densenet_jax.papers.published import ROWS, find_row, nearest_row
 from densenet_jax.training import plan as planning
@@ -57,8 +57,8 @@ def runs(monkeypatch):
             split: Examples(name, Blank(size), np.arange(size) % 2, ("a", "b"))
             for split, size in zip(("train", "test"), sizes, strict=True)
         }
-        source = Source(splits, InputFormat((32, 32, 3)))
-        monkeypatch.setitem(sources.NAMED, name, lambda _, source=source: source)
+        source = RawDataset(splits, InputFormat((32, 32, 3)))
+        monkeypatch.setitem(NAMED, name, lambda _, source=source: source)
     monkeypatch.setattr(api, "train", train)
     monkeypatch.setattr(planning, "initial_variables", lambda *_: {})
     monkeypatch.setattr("densenet_jax.runtime.placement.free_memory", lambda _: 1 << 50)

@@ -10,6 +10,7 @@ from PIL import Image
 from sklearn import metrics
 
 import densenet_jax as dn
+from densenet_jax.data.named.registry import NAMED
 from densenet_jax.reports.evaluation import Evaluation
 from densenet_jax.tasks import Classification, MultiLabel, Regression
 from tests.reports.reading import numbers, read_csv, texts
@@ -77,11 +78,15 @@ def test_a_lasagne_file_scores_as_in_the_original(command):
     assert json.loads(out)["loss"] == pytest.approx(loss, abs=1e-4)
 
 
+def make_evaluation(task, predictions, targets):
+    return Evaluation(task, task.choose_answers(predictions), targets, {}, lambda: predictions)
+
+
 def guesses(classes):
     rng = np.random.default_rng(0)
     names = tuple(f"a rather long name of class {number}" for number in range(classes))
     targets = rng.integers(classes, size=300).astype(np.int32)
-    return Evaluation(Classification(names), rng.random((300, classes)), targets, {})
+    return make_evaluation(Classification(names), rng.random((300, classes)), targets)
 
 
 @pytest.mark.parametrize("classes", [2, 10, 100, 1000])
@@ -102,7 +107,9 @@ def test_the_matrix_has_each_share_in_its_place_and_all_text_inside(classes):
 
 def test_each_class_names_its_commonest_mistake():
     targets, predicted = np.array([0, 0, 0, 0, 0, 0, 1]), [0, 0, 0, 1, 2, 2, 1]
-    report = Evaluation(Classification(("a", "b", "c")), np.eye(3)[predicted], targets, {}).report()
+    report = make_evaluation(
+        Classification(("a", "b", "c")), np.eye(3)[predicted], targets
+    ).report()
     assert report["mistaken_for"] == ["c", "", ""]
     assert_allclose(report["recall"], [0.5, 1, np.nan])
 
@@ -110,14 +117,14 @@ def test_each_class_names_its_commonest_mistake():
 def test_outcomes_of_labels():
     targets = np.repeat([1.0, 1, 0, 0], [1, 2, 3, 4])[:, None]
     scores = np.repeat([0.9, 0.1, 0.9, 0.1], [1, 2, 3, 4])[:, None]
-    axes = Evaluation(MultiLabel(("a",)), scores, targets, {}).plot_confusion().axes[0]
+    axes = make_evaluation(MultiLabel(("a",)), scores, targets).plot_confusion().axes[0]
     columns = [each.get_text() for each in axes.get_xticklabels()]
     shown = {columns[each.get_position()[0]]: each.get_text() for each in axes.texts}
     assert shown == {"TP": "1", "FN": "2", "FP": "3", "TN": "4"}
 
 
 def test_a_constant_target_has_no_r2():
-    found = Evaluation(Regression(("a",)), np.ones((7, 1)), np.full((7, 1), 0.1), {})
+    found = make_evaluation(Regression(("a",)), np.ones((7, 1)), np.full((7, 1), 0.1))
     assert np.isnan(found.report()["r2"][0])
     assert "RMSE 0.9" in texts(found.plot_confusion())
 
@@ -141,7 +148,7 @@ def test_refusals(command, table, arguments, cause):
 
 def test_a_model_of_other_data_never_asks_for_cifar(command, table, monkeypatch):
     table("classification")
-    monkeypatch.setattr(dn.Model, "load_dataset", lambda *_, **__: pytest.fail("it read data"))
+    monkeypatch.setitem(NAMED, "cifar10", lambda _: pytest.fail("it read data"))
     assert "--dataset" in command("evaluate", "model.npz", status=2)
 
 

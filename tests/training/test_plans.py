@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 import densenet_jax as dn
 from densenet_jax.data.dataset import Augmentation, Split
+from densenet_jax.data.named.papers import find_paper_set
+from densenet_jax.data.named.registry import NAMED
 from densenet_jax.data.sources import as_dataset
 from densenet_jax.training.recipes import Drops, WarmCosine
 from densenet_jax.training.trainer import Trainer
@@ -19,7 +21,8 @@ from tests.training import tiny
 def pictures(name):
     x = np.random.default_rng(0).integers(256, size=(300, 32, 32, 3), dtype=np.uint8)
     dataset = as_dataset((x, np.arange(300) % 10))
-    return replace(dataset, name=name, test=dataset.train[np.arange(20)])
+    facts = {"paper_set": find_paper_set(name), "official_order": name in NAMED}
+    return replace(dataset, name=name, test=dataset.train[np.arange(20)], **facts)
 
 
 def epoch_rates(plan):

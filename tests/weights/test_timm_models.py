@@ -30,7 +30,7 @@ def test_photographs_get_timms_probabilities(reference_data, published):
     folder = reference_data / "imagenet"
     reference = read_npz(folder / "timm_logits.npz")
     paths = [folder / name for name in reference["files"][:PHOTOGRAPHS]]
-    raw = read(read_inputs(paths, model.data.format)[1], np.arange(PHOTOGRAPHS))
+    raw = read(read_inputs(paths, model.data)[1], np.arange(PHOTOGRAPHS))
     ours = model.data.task.decode(outputs(model, model.data.normalization(raw)))
     theirs = model.data.task.decode(reference[f"logits_{tag}"][:PHOTOGRAPHS])
     np.testing.assert_allclose(ours, theirs, atol=1e-4)

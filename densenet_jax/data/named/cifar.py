@@ -14,9 +14,9 @@ import numpy as np
 
 from densenet_jax.data.dataset import Augmentation
 from densenet_jax.data.description import InputFormat
-from densenet_jax.data.examples import Examples, Source
+from densenet_jax.data.examples import Examples, RawDataset
 from densenet_jax.data.named.downloads import Download, damaged
-from densenet_jax.data.readers.arrays import joined_pictures
+from densenet_jax.data.readers.arrays import join_pictures
 
 SHAPE = (32, 32, 3)
 IMAGE_BYTES = math.prod(SHAPE)
@@ -35,7 +35,7 @@ class Cifar:
     python_meta: str
     python_prefix: str  # Of the keys `labels` and `label_names`.
 
-    def __call__(self, data_dir: Path) -> Source:
+    def __call__(self, data_dir: Path) -> RawDataset:
         path = self._locate(data_dir)
         try:
             files = self._contents(path)
@@ -49,9 +49,10 @@ class Cifar:
         except (OSError, EOFError, ValueError, tarfile.TarError, zlib.error) as error:
             raise damaged(path, error) from error
         augmentation = Augmentation(flip=True, shift=4)
-        return Source(
+        raw = RawDataset(
             splits, InputFormat(SHAPE), augmentation=augmentation, augment_by_default=True
         )
+        return raw.add_files(*(path / name for name in files) if path.is_dir() else [path])
 
     def _locate(self, data_dir: Path) -> Path:
         folders = (self.binary_folder, self.python_folder)
@@ -109,7 +110,7 @@ class Cifar:
                 batch = _unpickle(files[name])
                 pixels, labels[index] = batch["data"].array, batch[f"{self.python_prefix}labels"]
             images.append(np.moveaxis(pixels.reshape(size, SHAPE[-1], *SHAPE[:-1]), 1, -1))
-        return Examples(f"{path} ({split})", joined_pictures(images), labels.ravel(), classes)
+        return Examples(f"{path} ({split})", join_pictures(images), labels.ravel(), classes)
 
 
 class _Pickled:

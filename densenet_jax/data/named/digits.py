@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 
 from densenet_jax.data.description import InputFormat
-from densenet_jax.data.examples import Examples, Source
+from densenet_jax.data.examples import Examples, RawDataset
 
 DIGIT_NAMES = tuple("0123456789")
 TEST_EXAMPLES = 360
 
 
-def read_digits(data_dir: Path) -> Source:
+def read_digits(data_dir: Path) -> RawDataset:
     from sklearn.datasets import load_digits  # Slow to import.
 
     digits = load_digits()
@@ -21,4 +21,4 @@ def read_digits(data_dir: Path) -> Source:
         split: Examples("digits", images[part], digits.target[part], DIGIT_NAMES)
         for split, part in parts.items()
     }
-    return Source(splits, InputFormat(images.shape[1:], pixels=False))
+    return RawDataset(splits, InputFormat(images.shape[1:], pixels=False))

@@ -11,7 +11,7 @@ DATA_DIR_VARIABLE = "DENSENET_JAX_DATA"
 TIMEOUT_SECONDS = 30
 
 
-def data_folder(chosen: PathLike | None) -> Path:
+def find_data_folder(chosen: PathLike | None) -> Path:
     if folder := chosen or os.environ.get(DATA_DIR_VARIABLE):
         return expand_home(folder)
     import platformdirs

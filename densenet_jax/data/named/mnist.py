@@ -11,7 +11,7 @@ import numpy as np
 
 from densenet_jax.data.dataset import Augmentation
 from densenet_jax.data.description import InputFormat
-from densenet_jax.data.examples import Examples, Source
+from densenet_jax.data.examples import Examples, RawDataset
 from densenet_jax.data.named.digits import DIGIT_NAMES
 from densenet_jax.data.named.downloads import Download, damaged
 from densenet_jax.errors import UserError
@@ -34,21 +34,23 @@ class Mnist:
     lookalike: str
     lookalike_labels: tuple[int, ...]
 
-    def __call__(self, data_dir: Path) -> Source:
+    def __call__(self, data_dir: Path) -> RawDataset:
         folder = data_dir / self.name
         if not folder.is_dir() and (data_dir / FILES["train"][0]).is_file():
             folder = data_dir
-        splits = {}
+        splits, files = {}, []
         for split, names in FILES.items():
             images, labels = (
                 Download(self.url + name, checksum).fetch(folder)
                 for name, checksum in zip(names, self.checksums[split], strict=True)
             )
+            files += [images, labels]
             inputs = _read_idx(images, axes=3)[..., None]
             splits[split] = Examples(str(labels), inputs, _read_idx(labels, axes=1), self.classes)
         if tuple(splits["train"].labels[: len(self.lookalike_labels)]) == self.lookalike_labels:
             raise UserError(f"{folder} holds {self.lookalike}, not {self.name}; change --data-dir")
-        return Source(splits, InputFormat(inputs.shape[1:]), augmentation=self.augmentation)
+        raw = RawDataset(splits, InputFormat(inputs.shape[1:]), augmentation=self.augmentation)
+        return raw.add_files(*files)
 
 
 def _read_idx(path: Path, axes: int) -> np.ndarray:

@@ -6,10 +6,10 @@ import numpy as np
 
 from densenet_jax.data.dataset import Augmentation
 from densenet_jax.data.description import InputFormat
-from densenet_jax.data.examples import Examples, Source
+from densenet_jax.data.examples import Examples, RawDataset
 from densenet_jax.data.named.digits import DIGIT_NAMES
 from densenet_jax.data.named.downloads import Download, damaged
-from densenet_jax.data.readers.arrays import joined_pictures
+from densenet_jax.data.readers.arrays import join_pictures
 
 SHAPE = (32, 32, 3)
 DOWNLOADS = {
@@ -22,15 +22,16 @@ DOWNLOADS = {
 }
 
 
-def read_svhn(data_dir: Path) -> Source:
+def read_svhn(data_dir: Path) -> RawDataset:
     folder = data_dir if (data_dir / DOWNLOADS["train"].name).is_file() else data_dir / "svhn"
     paths = {part: download.fetch(folder) for part, download in DOWNLOADS.items()}
     splits = {}
     for split, parts in {"train": ("train", "extra"), "test": ("test",)}.items():
         images, labels = zip(*(_read_mat(paths[part]) for part in parts), strict=True)
-        inputs = joined_pictures(images)
+        inputs = join_pictures(images)
         splits[split] = Examples(f"{folder} ({split})", inputs, np.concatenate(labels), DIGIT_NAMES)
-    return Source(splits, InputFormat(SHAPE), augmentation=Augmentation(shift=4))
+    raw = RawDataset(splits, InputFormat(SHAPE), augmentation=Augmentation(shift=4))
+    return raw.add_files(*paths.values())
 
 
 def _read_mat(path: Path) -> tuple[np.ndarray, np.ndarray]:

@@ -4,13 +4,12 @@ import os
 import sys
 import threading
 from contextlib import redirect_stdout
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from densenet_jax.data.examples import Examples, Request, Source, list_names
-from densenet_jax.data.readers.picture_stream import picture_source
+from densenet_jax.data.examples import Examples, RawDataset, Request, list_names
+from densenet_jax.data.readers.picture_stream import read_pictures
 from densenet_jax.errors import UserError
 from densenet_jax.files.paths import PathLike, expand_home
 
@@ -31,7 +30,7 @@ class _Column:
             return self._records[position][self._key]
 
 
-def read_tfds(name: str, request: Request, data_dir: PathLike | None) -> Source:
+def read_tfds(name: str, request: Request, data_dir: PathLike | None) -> RawDataset:
     os.environ.setdefault("NO_GCE_CHECK", "true")  # Google's libraries probe for their cloud.
     try:
         with redirect_stdout(sys.stderr):  # TFDS prints its progress.
@@ -68,7 +67,7 @@ def _builder(name: str, data_dir: PathLike | None) -> Any:
     return builder_class(data_dir=data_dir, file_format="array_record", **settings)
 
 
-def _read(builder: Any, request: Request) -> Source:
+def _read(builder: Any, request: Request) -> RawDataset:
     import tensorflow_datasets as tfds
 
     name, keys = f"tfds:{builder.name}", builder.info.supervised_keys
@@ -95,7 +94,6 @@ def _read(builder: Any, request: Request) -> Source:
         if split == "train" or not (classes and (labels == -1).all()):  # Labels kept secret.
             pictures: Any = _Column(records, image)
             splits[split] = Examples(f"{name} ({split})", pictures, labels, classes)
-    source = picture_source(splits, request)
+    raw = read_pictures(splits, request).add_files(*builder.data_path.iterdir())
     unused = [split for split in builder.info.splits if split not in splits]
-    note = f"{name}: splits not used: {list_names(unused)}"
-    return replace(source, notes=(*source.notes, note)) if unused else source
+    return raw.add_note(f"{name}: splits not used: {list_names(unused)}") if unused else raw

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from densenet_jax.data.examples import Examples, Request, Source, is_picture, list_names
-from densenet_jax.data.readers.picture_stream import picture_source
+from densenet_jax.data.examples import Examples, RawDataset, Request, is_picture, list_names
+from densenet_jax.data.readers.picture_stream import read_pictures
 from densenet_jax.errors import UserError
+from densenet_jax.files.paths import locate
 
 CLUTTER = frozenset({"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir"})
 SPLIT_FOLDERS = {
@@ -42,11 +43,13 @@ def find_pictures(folder: Path, skipped: list[Path], above: tuple[Path, ...] = (
     return pictures
 
 
-def read_folder(root: Path, request: Request) -> Source:
+def read_folder(root: Path, request: Request) -> RawDataset:
     skipped: list[Path] = []
     splits = {}
+    # Pictures are read again in every epoch, so their paths must survive a change of folder.
+    resolved = locate(root).path
     for split, folder in _split_folders(root, skipped).items():
-        examples = _classes_in(folder, skipped)
+        examples = _classes_in(resolved / folder.relative_to(root), str(folder), skipped)
         if examples.classes:
             splits[split] = examples
         elif split == "train":
@@ -54,10 +57,11 @@ def read_folder(root: Path, request: Request) -> Source:
                 f"{folder} has no folders of pictures; put each class's pictures in a folder of "
                 "its name, or give a CSV file that lists them"
             )
-    source = picture_source(splits, request)
-    names = [path.relative_to(root) for path in skipped]
+    files = tuple(path for examples in splits.values() for path in np.asarray(examples.inputs))
+    raw = replace(read_pictures(splits, request), files=files)
+    names = [path.relative_to(resolved) for path in skipped]
     note = f"skipped {len(names):,} item(s) that are no class's pictures: {list_names(names)}"
-    return replace(source, notes=(*source.notes, note)) if names else source
+    return raw.add_note(note) if names else raw
 
 
 def _split_folders(root: Path, skipped: list[Path]) -> dict[str, Path]:
@@ -74,11 +78,11 @@ def _split_folders(root: Path, skipped: list[Path]) -> dict[str, Path]:
         if folders and not any(map(Path.is_dir, others)):
             raise UserError(f"{root} has no train/ with a folder for each class; add one")
         return {"train": root}
-    skipped += others
+    skipped += [locate(root).path / path.name for path in others]
     return folders
 
 
-def _classes_in(folder: Path, skipped: list[Path]) -> Examples:
+def _classes_in(folder: Path, origin: str, skipped: list[Path]) -> Examples:
     by_class: dict[str, list[str]] = {}
     for path in entries(folder):
         if path.is_dir() and (pictures := find_pictures(path, skipped, (folder.resolve(),))):
@@ -88,4 +92,4 @@ def _classes_in(folder: Path, skipped: list[Path]) -> Examples:
             skipped.append(path)
     paths = np.array([path for pictures in by_class.values() for path in pictures], object)
     labels = np.repeat(np.arange(len(by_class)), np.array([*map(len, by_class.values())], int))
-    return Examples(str(folder), paths, labels, tuple(by_class))
+    return Examples(origin, paths, labels, tuple(by_class))

@@ -11,13 +11,13 @@ import numpy as np
 
 from densenet_jax.data.dataset import Inputs, Stream
 from densenet_jax.data.description import InputFormat
-from densenet_jax.data.examples import Examples, Source
+from densenet_jax.data.examples import Examples, RawDataset
 from densenet_jax.data.readers.arrays import (
-    array_format,
-    channels_last,
+    convert_values,
+    describe_layout,
+    infer_format,
     is_tensor,
-    layout_notes,
-    raw_values,
+    move_channels_last,
     to_numpy,
 )
 from densenet_jax.errors import UserError
@@ -82,11 +82,11 @@ class _Converter:
 
             x = np.atleast_3d(np.asarray(decode(x)))
         given = to_numpy(x, place)
-        batch = channels_last(given[None], place, is_tensor(x), self._expected)
+        batch = move_channels_last(given[None], place, is_tensor(x), self._expected)
         # A copy, since a source may fill the same buffer again.
-        example = np.array(raw_values(batch, self.origin, row)[0], order="C")
+        example = np.array(convert_values(batch, self.origin, row)[0], order="C")
         if self._first is None:
-            self._first, self.notes = example, layout_notes(given.shape, example.shape)
+            self._first, self.notes = example, describe_layout(given.shape, example.shape)
         if (example.shape, example.dtype) != (self._first.shape, self._first.dtype):
             raise UserError(
                 f"{place} is {example.dtype} {example.shape} but the first example is "
@@ -164,7 +164,7 @@ class _Passes:
         self.inputs, self._used[:] = inputs, False
 
 
-def from_pairs(source: Any, origin: str, expected: InputFormat | None) -> Source:
+def read_pairs(source: Any, origin: str, expected: InputFormat | None) -> RawDataset:
     dataset = source.dataset if _is_torch(source, "DataLoader") else source
     convert = _Converter(dataset, origin, expected)
     indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
@@ -179,7 +179,7 @@ def from_pairs(source: Any, origin: str, expected: InputFormat | None) -> Source
     else:
         inputs, labels = _read_passes(source, convert)
     examples = Examples(origin, inputs, labels, _declared_classes(dataset, labels))
-    return Source({"train": examples}, array_format(inputs), notes=convert.notes)
+    return RawDataset({"train": examples}, infer_format(inputs), notes=convert.notes)
 
 
 def _read_indexed(source: _Indexed, origin: str) -> tuple[Inputs, np.ndarray]:

@@ -14,7 +14,7 @@ from PIL import Image, UnidentifiedImageError
 
 from densenet_jax.data.dataset import Augmentation, Stream
 from densenet_jax.data.description import InputFormat
-from densenet_jax.data.examples import Examples, Request, Source
+from densenet_jax.data.examples import Examples, RawDataset, Request
 from densenet_jax.data.readers.pictures import Picture, centre_view, decode, opened, random_view
 from densenet_jax.errors import UserError
 
@@ -68,7 +68,7 @@ class Pictures(Stream):
         return hashlib.sha256(content).digest()
 
 
-def picture_source(splits: dict[str, Examples], request: Request) -> Source:
+def read_pictures(splits: dict[str, Examples], request: Request) -> RawDataset:
     """A source of `splits`, whose `inputs` are sequences of Pictures until now."""
     _check_request(request, splits["train"].origin)
     faults: list[str] = []
@@ -99,7 +99,7 @@ def picture_source(splits: dict[str, Examples], request: Request) -> Source:
             part.inputs, part.origin, positions, checksums, format, dtype, photographs
         )
         streams[split] = replace(part, inputs=stream)
-    return Source(
+    return RawDataset(
         streams,
         format,
         augmentation=Augmentation() if photographs else None,
@@ -112,7 +112,7 @@ def _check_request(request: Request, origin: str) -> None:
     if request.image_size is not None and not 1 <= request.image_size <= MAX_IMAGE_SIZE:
         raise UserError(f"--image-size must be 1 to {MAX_IMAGE_SIZE}, not {request.image_size}")
     format = request.format
-    if format and (len(format.shape) != 3 or format.shape[-1] not in (1, 3) or not format.pixels):
+    if format and not format.takes_pictures:
         raise UserError(
             f"{origin}: the model was trained on arrays of shape {format.shape} that are not "
             "pictures on a scale of 0 to 255; give it arrays like those"

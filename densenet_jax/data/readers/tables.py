@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from densenet_jax.data.columns import column_key
-from densenet_jax.data.examples import Examples, Request, Source, is_picture, list_names
+from densenet_jax.data.examples import Examples, RawDataset, Request, is_picture, list_names
 from densenet_jax.data.readers.cells import SAMPLE_ROWS, Table, label_array, read_table
-from densenet_jax.data.readers.picture_stream import picture_source
 from densenet_jax.data.readers.series import Series, without_padding
 from densenet_jax.data.targets import MISSING, number
 from densenet_jax.errors import UserError
+from densenet_jax.files.paths import locate
 
 TARGET_NAMES = ("label", "class", "target")
 # A row number says nothing about a signal, and gives the class away if the table is sorted.
@@ -24,7 +24,7 @@ WORD_OR_DATE = re.compile(r"[^\W\d]|\d+([-/.])\d+\1\d\d+($|[ T])|\d+[- ][^\W\d]{
 UCR_NAME = re.compile(r".*_(TRAIN|TEST)")
 
 
-def read_tabular(path: Path, request: Request) -> Source:
+def read_tabular(path: Path, request: Request) -> RawDataset:
     columns = request.format.columns if request.format else ()
     table = read_table(path, (*TARGET_NAMES, *request.target, *request.usual_target, *columns))
     sample = [cells for _, cells in islice(table.full_rows(), SAMPLE_ROWS)]
@@ -143,7 +143,7 @@ def _measures(table: Table, column: int, sample: list[list[str]]) -> bool:
     return first is None or not (WORD_OR_DATE.match(first) and all(map(WORD_OR_DATE.match, cells)))
 
 
-def _signals(table: Table, request: Request, inputs: list[int], targets: list[int]) -> Source:
+def _signals(table: Table, request: Request, inputs: list[int], targets: list[int]) -> RawDataset:
     columns = tuple(table.names[column] for column in inputs)
     # The UCR archive fills its shorter series up with NaN.
     stretch = request.format and request.format.stretch
@@ -161,21 +161,26 @@ def _signals(table: Table, request: Request, inputs: list[int], targets: list[in
     if unused := [name for column, name in enumerate(table.names) if column not in used]:
         notes = (*notes, f"{table.path}: columns not used: {list_names(unused)}")
     examples = Examples(str(table.path), array, label_array(labels, table.path, lines), rows=lines)
-    return Source({"train": examples}, format, notes=notes, series=bool(padded))
+    return RawDataset({"train": examples}, format, notes=notes, series=bool(padded))
 
 
-def _picture_list(table: Table, request: Request, files: list[int], targets: list[int]) -> Source:
+def _picture_list(
+    table: Table, request: Request, files: list[int], targets: list[int]
+) -> RawDataset:
+    from densenet_jax.data.readers.picture_stream import read_pictures  # Imports Pillow.
+
     if len(files) > 1:
         names = [table.names[column] for column in files]
         raise UserError(f"{table.path} lists pictures in the columns {list_names(names)}; keep one")
+    folder = locate(table.path.parent).path
     paths, labels, lines = [], [], []
     for line, cells in table.full_rows():
         if not cells[files[0]]:
             raise UserError(f"{table.path}, row {line} names no picture; add one or remove the row")
-        paths.append(str(table.path.parent / cells[files[0]].replace("\\", "/")))
+        paths.append(str(folder / cells[files[0]].replace("\\", "/")))
         labels += [cells[column] for column in targets]
         lines.append(line)
     examples = Examples(
         str(table.path), np.array(paths, object), label_array(labels, table.path, lines), rows=lines
     )
-    return picture_source({"train": examples}, request)
+    return replace(read_pictures({"train": examples}, request), files=tuple(paths))

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from densenet_jax.data.examples import Examples, Request, Source, list_names
+from densenet_jax.data.examples import Examples, RawDataset, Request, list_names
 from densenet_jax.data.readers.cells import label_array, read_lines
 from densenet_jax.data.readers.series import Series, without_padding
 from densenet_jax.errors import UserError
 
 
-def read_ts(path: Path, request: Request) -> Source:
+def read_ts(path: Path, request: Request) -> RawDataset:
     settings, rows = _sections(path)
 
     def enabled(name: str) -> bool:
@@ -33,7 +33,7 @@ def read_ts(path: Path, request: Request) -> Source:
     if declared:
         labels = _as_declared(labels, declared, path, lines)
     examples = Examples(str(path), inputs, label_array(labels, path, lines), rows=lines)
-    return Source({"train": examples}, format, kind, notes=notes, series=True)
+    return RawDataset({"train": examples}, format, kind, notes=notes, series=True)
 
 
 def _sections(path: Path) -> tuple[dict[str, list[str]], dict[int, str]]:

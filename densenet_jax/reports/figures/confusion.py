@@ -37,7 +37,7 @@ def draw_confusion(task: Task, predictions: np.ndarray, targets: np.ndarray) -> 
 
     Args:
         task: What the outputs mean.
-        predictions: [examples, task.names]: probabilities, or values in the targets' units.
+        predictions: As `Task.choose_answers` returns them, so for classes only their indices.
         targets: The truth, as the task describes it.
 
     Returns:

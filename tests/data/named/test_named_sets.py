@@ -18,8 +18,9 @@ from sklearn.datasets import load_digits
 
 from densenet_jax.data.dataset import Augmentation
 from densenet_jax.data.named.cifar import CIFAR10, CIFAR100
-from densenet_jax.data.named.downloads import Download, data_folder
-from densenet_jax.data.sources import NAMED, load_dataset
+from densenet_jax.data.named.downloads import Download, find_data_folder
+from densenet_jax.data.named.registry import NAMED
+from densenet_jax.data.opening import load_dataset
 from densenet_jax.data.splitting import limit_examples, with_validation_split
 from densenet_jax.data.statistics import CIFAR10_NORMALIZATION, measure_normalization
 from densenet_jax.errors import UserError
@@ -151,7 +152,10 @@ def test_a_failed_download_caches_nothing_and_a_retry_works(tmp_path, monkeypatc
 
 def test_the_data_folder_is_the_flag_then_the_variable(monkeypatch):
     monkeypatch.setenv("DENSENET_JAX_DATA", "/from/variable")
-    assert (data_folder("flag"), data_folder(None)) == (Path("flag"), Path("/from/variable"))
+    assert (find_data_folder("flag"), find_data_folder(None)) == (
+        Path("flag"),
+        Path("/from/variable"),
+    )
 
 
 def test_real_cifar10(cifar10_dir, offline):
@@ -170,7 +174,7 @@ def test_real_cifar10(cifar10_dir, offline):
 
 def test_the_named_sets_import_no_optional_library():
     slow = "{'PIL', 'pooch', 'sklearn', 'clevercsv', 'tensorflow_datasets', 'torch'}"
-    code = f"import sys, densenet_jax.data.sources; assert not {slow} & set(sys.modules)"
+    code = f"import sys, densenet_jax.data.opening; assert not {slow} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from densenet_jax.data.dataset import read
-from densenet_jax.data.sources import as_dataset, load_dataset
+from densenet_jax.data.opening import load_dataset, open_data
 from densenet_jax.errors import UserError
 
 os.environ.setdefault("NO_GCE_CHECK", "true")
@@ -57,7 +57,7 @@ def test_preparing_and_reading(tmp_path, monkeypatch, capsys):
         assert_holds(dataset.test, [4, 5])
         monkeypatch.setattr(ToyShapes, "_split_generators", None)  # It is prepared now.
     assert capsys.readouterr().out == ""
-    from_source = as_dataset(ToyShapes(data_dir=tmp_path).as_data_source("train"))
+    from_source = open_data(ToyShapes(data_dir=tmp_path).as_data_source("train"))
     assert from_source.task.names == ("o", "x")
     assert_holds(from_source.train, range(4))
 

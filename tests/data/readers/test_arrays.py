@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from densenet_jax.data.description import InputFormat
-from densenet_jax.data.inputs import read_inputs
-from densenet_jax.data.sources import as_dataset, load_dataset
+from densenet_jax.data.description import DataDescription, InputFormat
+from densenet_jax.data.opening import load_dataset, open_data, open_test_data
 from densenet_jax.errors import UserError
 from densenet_jax.tasks import Classification, MultiLabel, Regression
+from tests.data.reading import read_as
 
 X = np.random.default_rng(0).normal(size=(6, 20)).astype(np.float32)
 Y = np.array([0, 1, 2, 0, 1, 2])
@@ -74,7 +74,7 @@ def test_bad_sources_and_flags(write):
     ],
 )
 def test_labels_come_back_as_they_came(labels, names):
-    dataset = as_dataset((X, labels * 2))
+    dataset = open_data((X, labels * 2))
     assert dataset.task == Classification(names)
     assert dataset.train.targets.dtype == np.int32
     assert [names[index] for index in dataset.train.targets] == list(map(str, labels * 2))
@@ -83,35 +83,39 @@ def test_labels_come_back_as_they_came(labels, names):
 def test_regression_targets_of_either_shape_keep_their_units():
     values = 1e5 + np.arange(6) / 1000
     for y in (values, values[:, None]):
-        dataset = as_dataset((X, y))
+        dataset = open_data((X, y))
         assert dataset.task == Regression(("target",))
         np.testing.assert_array_equal(dataset.train.targets, values[:, None], strict=True)
 
 
 def test_the_task_follows_the_targets():
-    assert as_dataset((X, np.eye(3)[Y])).train.targets.tolist() == Y.tolist()
-    assert as_dataset((X, X[:, :2] > 0)).task == MultiLabel(("0", "1"))
-    assert as_dataset((X, X[:, :2])).task == Regression(("0", "1"))
-    assert len(as_dataset((np.zeros((300, 8)), np.arange(300) % 100)).task.names) == 100
+    assert open_data((X, np.eye(3)[Y])).train.targets.tolist() == Y.tolist()
+    assert open_data((X, X[:, :2] > 0)).task == MultiLabel(("0", "1"))
+    assert open_data((X, X[:, :2])).task == Regression(("0", "1"))
+    assert len(open_data((np.zeros((300, 8)), np.arange(300) % 100)).task.names) == 100
     ages = (np.zeros((300, 8)), 18 + np.arange(300) % 70)
     with pytest.raises(UserError, match="--task regression"):
-        as_dataset(ages)
-    assert as_dataset(ages, task="regression").train.targets.max() == 87
+        open_data(ages)
+    assert open_data(ages, task="regression").train.targets.max() == 87
+
+
+def open_for(task, data):
+    return open_test_data(data, DataDescription(InputFormat((8, 1)), task))
 
 
 def test_a_known_task_keeps_its_indices():
     task = Classification(("a", "b", "c"))
-    assert as_dataset((X[:2], ["c", "c"]), known_task=task).train.targets.tolist() == [2, 2]
-    assert as_dataset((X[:2], [2, 1]), known_task=task).train.targets.tolist() == [2, 1]
+    assert open_for(task, (X[:2], ["c", "c"])).train.targets.tolist() == [2, 2]
+    assert open_for(task, (X[:2], [2, 1])).train.targets.tolist() == [2, 1]
     with pytest.raises(UserError, match="the class 'd'"):
-        as_dataset((X[:2], ["a", "d"]), known_task=task)
+        open_for(task, (X[:2], ["a", "d"]))
     with pytest.raises(UserError, match="the class '0'"):
-        load_dataset("digits", known_task=task)
-    loaded = as_dataset((X[:2], ["c", "b"]))
-    assert as_dataset(loaded, known_task=task).train.targets.tolist() == [2, 1]
-    assert as_dataset((X[:3], list("abc")), loaded).validation.targets.tolist() == [2, 1]
+        open_for(task, "digits")
+    loaded = open_data((X[:2], ["c", "b"]))
+    assert open_for(task, loaded).train.targets.tolist() == [2, 1]
+    assert open_data((X[:3], list("abc")), loaded).validation.targets.tolist() == [2, 1]
     fitted = Regression(("fat",), (3.0,), (2.0,))
-    assert as_dataset((X, Y), known_task=fitted).task == fitted
+    assert open_for(fitted, (X, Y)).task == fitted
 
 
 @pytest.mark.parametrize(
@@ -128,25 +132,25 @@ def test_a_known_task_keeps_its_indices():
 )
 def test_layouts(given, read):
     x = np.random.default_rng(0).normal(size=(6, *given))
-    dataset = as_dataset((x, Y))
+    dataset = open_data((x, Y))
     assert (dataset.format.shape, bool(dataset.notes)) == (read, given != read)
-    np.testing.assert_array_equal(read_inputs(x, dataset.format)[1], dataset.train.inputs)
-    np.testing.assert_array_equal(read_inputs(x[3], dataset.format)[1], dataset.train.inputs[3:4])
+    np.testing.assert_array_equal(read_as(x, dataset.format)[1], dataset.train.inputs)
+    np.testing.assert_array_equal(read_as(x[3], dataset.format)[1], dataset.train.inputs[3:4])
 
 
 def test_predicting_on_array_files(write, tmp_path):
     np.save(tmp_path / "one.npy", X[5])
     paths = [write("d.npz", {"x_train": X, "x_test": X[:2]}), tmp_path / "one.npy"]
-    names, inputs = read_inputs(paths, InputFormat((20, 1)))
+    names, inputs = read_as(paths, InputFormat((20, 1)))
     assert names[1:] == [f"{paths[0]} (x_test), row 1", f"{paths[1]}, row 0"]
     np.testing.assert_array_equal(inputs[..., 0], X[[0, 1, 5]])
     with pytest.raises(UserError, match=r"\(21, 1\)"):
-        read_inputs(paths, InputFormat((21, 1)))
+        read_as(paths, InputFormat((21, 1)))
     np.save(tmp_path / "objects.npy", X.astype(object))
     with pytest.raises(UserError, match="plain numbers"):
-        read_inputs(tmp_path / "objects.npy", InputFormat((20, 1)))
+        read_as(tmp_path / "objects.npy", InputFormat((20, 1)))
 
 
 def test_pictures_scaled_to_one_are_refused_by_a_model_of_bytes():
     with pytest.raises(UserError, match="multiply by 255"):
-        read_inputs(np.full((8, 8, 3), 0.5), InputFormat((8, 8, 3)))
+        read_as(np.full((8, 8, 3), 0.5), InputFormat((8, 8, 3)))

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from densenet_jax.data.dataset import read
-from densenet_jax.data.sources import as_dataset
+from densenet_jax.data.opening import open_data
 from densenet_jax.errors import UserError
 
 X = np.random.default_rng(0).integers(0, 200, (12, 8, 10, 3), np.uint8)
@@ -52,7 +52,7 @@ class Pipeline:
     ],
 )
 def test_every_source_gives_the_same_examples(make):
-    dataset = as_dataset(make(), make())
+    dataset = open_data(make(), make())
     for split in (dataset.train, dataset.validation):
         np.testing.assert_array_equal(everything(split), X, strict=True)
         assert split.targets.tolist() == Y.tolist()
@@ -60,28 +60,28 @@ def test_every_source_gives_the_same_examples(make):
 
 
 def test_a_dataset_passes_through_and_takes_validation_data():
-    dataset = as_dataset(Vision(np.asarray))
-    assert as_dataset(dataset) is dataset
+    dataset = open_data(Vision(np.asarray))
+    assert open_data(dataset) is dataset
     assert dataset.task.names == Vision.classes
-    assert as_dataset(dataset, (X[:2], ["cat", "bee"])).validation.targets.tolist() == [2, 1]
+    assert open_data(dataset, (X[:2], ["cat", "bee"])).validation.targets.tolist() == [2, 1]
 
 
 @pytest.mark.parametrize("source", [Vision, Pipeline])
 def test_random_transforms_are_never_frozen(source):
     random = np.random.default_rng(0)
-    train = as_dataset(source(lambda x: x + random.integers(0, 50, x.shape, np.uint8))).train
+    train = open_data(source(lambda x: x + random.integers(0, 50, x.shape, np.uint8))).train
     assert train.inputs.varies
     epochs = [everything(train) for _ in range(3)]
     assert len({epoch.tobytes() for epoch in epochs}) == 3
     assert all((epoch - X < 50).all() for epoch in epochs)
-    assert as_dataset(source(lambda x: x + (random.random() < 0.03))).train.inputs.varies
+    assert open_data(source(lambda x: x + (random.random() < 0.03))).train.inputs.varies
 
 
 def test_a_shuffled_pipeline_is_fine_unless_it_is_also_random():
     random = np.random.default_rng(0)
-    assert len(as_dataset(Pipeline(order=lambda: random.permutation(12))).train) == 12
+    assert len(open_data(Pipeline(order=lambda: random.permutation(12))).train) == 12
     with pytest.raises(UserError, match="remove its shuffle"):
-        as_dataset(Pipeline(lambda x: x * random.random(), lambda: random.permutation(12)))
+        open_data(Pipeline(lambda x: x * random.random(), lambda: random.permutation(12)))
 
 
 def test_pytorch_sources():
@@ -90,14 +90,14 @@ def test_pytorch_sources():
     x, y = torch.tensor(X).permute(0, 3, 1, 2).float(), torch.tensor(Y)
     tensors = data.TensorDataset(x, y)
     for source in ((x, y), tensors, data.DataLoader(tensors, 5, shuffle=True, drop_last=True)):
-        train = as_dataset(source).train
+        train = open_data(source).train
         np.testing.assert_array_equal(everything(train), X)
         assert train.targets.tolist() == Y.tolist()
     part = data.DataLoader(tensors, 2, sampler=data.SubsetRandomSampler([1, 3, 5]))
-    np.testing.assert_array_equal(everything(as_dataset(part).train), X[[1, 3, 5]])
-    assert as_dataset((torch.zeros(12, 12, 100), y)).format.shape == (100, 12)
+    np.testing.assert_array_equal(everything(open_data(part).train), X[[1, 3, 5]])
+    assert open_data((torch.zeros(12, 12, 100), y)).format.shape == (100, 12)
     noisy = data.DataLoader(Vision(lambda x: torch.rand(3, 8, 8)), 4)
-    assert as_dataset(noisy).train.inputs.varies
+    assert open_data(noisy).train.inputs.varies
 
 
 @pytest.mark.parametrize(
@@ -112,4 +112,4 @@ def test_pytorch_sources():
 )
 def test_bad_sources(source, message):
     with pytest.raises(UserError, match=message):
-        as_dataset(source)
+        open_data(source)

@@ -8,11 +8,11 @@ from PIL import Image
 
 from densenet_jax.data.dataset import Stream, read
 from densenet_jax.data.description import InputFormat
-from densenet_jax.data.inputs import read_inputs
-from densenet_jax.data.sources import load_dataset
+from densenet_jax.data.opening import load_dataset, open_test_data
 from densenet_jax.data.statistics import measure_normalization
 from densenet_jax.errors import UserError
 from densenet_jax.tasks import MultiLabel, Regression
+from tests.data.reading import describe, read_as
 
 SMALL = InputFormat((8, 8, 3))
 IMAGENET = InputFormat((224, 224, 3), short_side=256)
@@ -27,7 +27,7 @@ def everything(inputs):
 
 
 def pixels(inputs, format):
-    return everything(read_inputs(inputs, format)[1])
+    return everything(read_as(inputs, format)[1])
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_classes_keep_their_indices_across_splits(folder, write):
     write("Test/c/1.png", noise(9))
     dataset = load_dataset(folder)
     assert (dataset.validation.targets.tolist(), dataset.test.targets.tolist()) == ([1, 2], [2])
-    alone = load_dataset(folder / "Test", format=dataset.format, known_task=dataset.task)
+    alone = open_test_data(folder / "Test", describe(dataset))
     assert (alone.train.targets.tolist(), alone.test) == ([2], None)
     write("val/d/1.png", noise(9))
     with pytest.raises(UserError, match="val: the class 'd'"):
@@ -207,14 +207,14 @@ def test_a_table_of_pictures(write):
 def test_predicting_on_folders_and_files_keeps_the_order(folder):
     (folder / "train/phone.heic").touch()
     notes = []
-    names, inputs = read_inputs([folder / "val/c/1.png", folder / "train"], SMALL, notes=notes)
+    names, inputs = read_as([folder / "val/c/1.png", folder / "train"], SMALL, notes=notes)
     assert "phone.heic" in notes[0]
     assert names == [
         str(folder / name / "1.png") for name in ("val/c", "train/a", "train/b", "train/c")
     ]
     np.testing.assert_array_equal(everything(inputs), [noise(seed) for seed in (4, 0, 1, 2)])
     with pytest.raises(UserError, match="trained on arrays"):
-        read_inputs(folder, InputFormat((8, 8, 3), pixels=False))
+        read_as(folder, InputFormat((8, 8, 3), pixels=False))
 
 
 def test_real_pictures(reference_data):

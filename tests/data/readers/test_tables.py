@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from densenet_jax.data.description import InputFormat
-from densenet_jax.data.inputs import read_inputs
-from densenet_jax.data.sources import load_dataset
+from densenet_jax.data.opening import load_dataset, open_test_data
 from densenet_jax.errors import UserError
 from densenet_jax.tasks import Classification, Regression
+from tests.data.reading import describe, read_as
 
 CLEAN = "a,b,c,label\n1.5,-2.25,3,café\n4.5,5,6.75,tea\n7,8.5,9,café\n"
 VALUES = [[1.5, -2.25, 3], [4.5, 5, 6.75], [7, 8.5, 9]]
@@ -45,7 +45,7 @@ def test_a_table_as_people_save_it(write, form):
     assert dataset.train.targets.tolist() == [0, 1, 0]
     assert dataset.train.inputs[..., 0].tolist() == VALUES
     clean = load_dataset(write("clean.csv", CLEAN))
-    assert read_inputs(path, clean.format)[1][..., 0].tolist() == VALUES
+    assert read_as(path, clean.format)[1][..., 0].tolist() == VALUES
 
 
 @given(st.integers(0, 999), st.integers(2, 40), st.sampled_from([",", ";", "\t", ";,", "\t,"]))
@@ -96,10 +96,10 @@ def test_columns_are_matched_by_name(write):
     assert (dataset.test.inputs.ravel().tolist(), dataset.test.targets.tolist()) == ([1, 2, 3], [1])
     assert "'extra'" in dataset.notes[-1]
     for path in (other, write("new.csv", "c,b,a\n3,2,1\n"), write("bare.csv", "\n1,2,3\n")):
-        names, inputs = read_inputs(path, dataset.format)
+        names, inputs = read_as(path, dataset.format)
         assert (names, inputs.ravel().tolist()) == ([f"{path}, row 2"], [1, 2, 3])
     with pytest.raises(UserError, match="no column 'b'"):
-        read_inputs(write("short.csv", "c,a\n3,1\n"), dataset.format)
+        read_as(write("short.csv", "c,a\n3,1\n"), dataset.format)
     with pytest.raises(UserError, match="row 2: the class 'milk'"):
         load_dataset(train, test=write("milk.csv", "a,b,c,label\n1,2,3,milk\n"))
 
@@ -110,7 +110,7 @@ def test_a_model_remembers_its_target_columns(write):
     assert dataset.task == Regression(("fat", "water"))
     assert dataset.format.columns == ("850", "852", "854")
     for target in (None, ["water", "fat"]):
-        again = load_dataset(path, target=target, format=dataset.format, known_task=dataset.task)
+        again = open_test_data(path, describe(dataset), target=target)
         assert again.train.targets.tolist() == [[0.5, 7.5], [1.5, 8.5]]
 
 
@@ -118,7 +118,7 @@ def test_a_headerless_target_by_number(write):
     path = write("t.csv", "0.5,0.75,1.0\n0.25,0.5,0.0\n")
     dataset = load_dataset(path, target=["3"])
     assert dataset.task == Classification(("0.0", "1.0"))
-    assert read_inputs(path, dataset.format)[1][..., 0].tolist() == [[0.5, 0.75], [0.25, 0.5]]
+    assert read_as(path, dataset.format)[1][..., 0].tolist() == [[0.5, 0.75], [0.25, 0.5]]
 
 
 def test_many_whole_numbers_need_a_task(write):
@@ -136,7 +136,7 @@ def test_unequal_series_are_stretched(write):
     dataset = load_dataset(write("u.ts", TS.replace("1,2,3:4,5,6", "1,3, NaN:4,6")))
     assert dataset.train.inputs[0].tolist() == [[1, 4], [2, 5], [3, 6]]
     new = write("new.ts", "@classLabel false\n@data\n0,4:2,2\n")
-    assert read_inputs(new, dataset.format)[1][0].tolist() == [[0, 2], [2, 2], [4, 2]]
+    assert read_as(new, dataset.format)[1][0].tolist() == [[0, 2], [2, 2], [4, 2]]
 
 
 @pytest.mark.parametrize(
@@ -177,23 +177,23 @@ def test_real_ts_archives(reference_data, name, shape, tests, outputs):
     dataset = load_dataset(reference_data / "series" / name)
     assert (dataset.train.inputs.shape, len(dataset.test)) == (shape, tests)
     assert len(dataset.task.names) == outputs
-    _, inputs = read_inputs(reference_data / "series" / name / f"{name}_TEST.ts", dataset.format)
+    _, inputs = read_as(reference_data / "series" / name / f"{name}_TEST.ts", dataset.format)
     np.testing.assert_array_equal(inputs, dataset.test.inputs)
 
 
 def test_a_missing_header_is_not_made_up_for_by_a_guess(write):
     format = load_dataset(write("old.csv", "age,size,label\n30,1.5,0\n41,2.5,1\n")).format
     with pytest.raises(UserError, match="add the header"):
-        read_inputs(write("new.csv", "30,1.5,0\n41,2.5,1\n"), format)
+        read_as(write("new.csv", "30,1.5,0\n41,2.5,1\n"), format)
 
 
 def test_classes_are_not_taken_for_columns(write):
     path = write("new.csv", "0,1,2,3\n0.5,1.5,2.5,3.5\n")
-    _, inputs = read_inputs(path, InputFormat((4, 1)), Classification(("0", "1")))
+    _, inputs = read_as(path, InputFormat((4, 1)), Classification(("0", "1")))
     assert inputs.ravel().tolist() == [0.5, 1.5, 2.5, 3.5]
 
 
 def test_what_prediction_leaves_out_is_told(write):
     notes = []
-    read_inputs(write("new.csv", "1,0.5,1.5\n"), InputFormat((2, 1)), notes=notes)
+    read_as(write("new.csv", "1,0.5,1.5\n"), InputFormat((2, 1)), notes=notes)
     assert "the target is column 1" in notes[0]

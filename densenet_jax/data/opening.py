@@ -1,0 +1,257 @@
+"""Opening data: one call reads all the splits of a run, and checks them against each other.
+
+Data flows one way. A name, path or Python object goes to its reader, which returns a
+`RawDataset`. `assembling.py` interprets the labels and returns a `Dataset`.
+"""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeGuard
+
+from densenet_jax.data.assembling import assemble_dataset, change_task, make_split, restore_labels
+from densenet_jax.data.columns import have_same_names
+from densenet_jax.data.dataset import Dataset, Split
+from densenet_jax.data.description import DataDescription, InputFormat
+from densenet_jax.data.examples import RawDataset, Request
+from densenet_jax.data.named.downloads import find_data_folder
+from densenet_jax.data.named.registry import NAMED
+from densenet_jax.data.readers.arrays import check_scale
+from densenet_jax.data.readers.registry import read_object, read_path
+from densenet_jax.errors import UserError
+from densenet_jax.files.paths import Location, PathLike, expand_home
+
+
+def load_dataset(
+    source: PathLike,
+    *,
+    test: PathLike | None = None,
+    data_dir: PathLike | None = None,
+    task: str | None = None,
+    target: Sequence[str] | None = None,
+    image_size: int | None = None,
+) -> Dataset:
+    """Read a named data set, `tfds:NAME`, a file or a folder.
+
+    Args:
+        source: The name or path.
+        test: A name or path whose examples replace the source's test split.
+        data_dir: The folder where named data sets are kept.
+        task: "classification", "multilabel" or "regression", if the labels leave it open.
+        target: The target columns of a table.
+        image_size: The side in pixels that picture files are brought to.
+
+    Returns:
+        The data set, with the splits that the source has.
+    """
+    stored = _StoredData(_spell(source), test, data_dir, target, image_size)
+    return assemble_dataset(stored.name, stored.read(Request()), task)
+
+
+def open_data(
+    data: object,
+    val: object = None,
+    test: object = None,
+    *,
+    task: str | None = None,
+    target: Sequence[str] | None = None,
+    image_size: int | None = None,
+    data_dir: PathLike | None = None,
+    trained_on: DataDescription | None = None,
+) -> Dataset:
+    """Open all the data of a training run. An argument that could have no effect is refused.
+
+    Args:
+        data: A Dataset, a name or path, arrays (x, y), or any source of (x, y) pairs.
+        val: Validation data: a Dataset, arrays or pairs.
+        test: Test data, likewise. It may be a name or path if `data` is one.
+        task: The kind of task, if the labels leave it open.
+        target: As for `load_dataset`.
+        image_size: As for `load_dataset`.
+        data_dir: As for `load_dataset`.
+        trained_on: The description in the weights that are to be trained further, if any.
+
+    Returns:
+        One data set, whose splits agree in shape, scale and classes.
+    """
+    format = trained_on.format if trained_on else None
+    if _is_path(data):
+        test_path, test = (test, None) if _is_path(test) else (None, test)
+        stored = _StoredData(_spell(data), test_path, data_dir, target, image_size)
+        dataset = assemble_dataset(stored.name, _read_for_training(stored, format), task)
+    else:
+        _refuse_unused(target=target, image_size=image_size, data_dir=data_dir)
+        if isinstance(data, Dataset):
+            dataset = data
+        else:
+            dataset = assemble_dataset("arrays", read_object(data, "the data", format), task)
+    if task not in (None, dataset.task.kind):
+        raise UserError(
+            f"{dataset.name} was read for {dataset.task.kind}: tell load_dataset the task"
+        )
+    if val is not None:
+        split = _open_split(val, "validation", dataset)
+        dataset = replace(dataset, validation=split, files=dataset.files + _list_files(val))
+    if test is not None:
+        split = _open_split(test, "test", dataset)
+        dataset = replace(dataset, test=split, files=dataset.files + _list_files(test))
+    for role, held_out in ("validation", dataset.validation), ("test", dataset.test):
+        if held_out:
+            check_scale(held_out.inputs, f"the {role} data", dataset.format)
+    return dataset
+
+
+def open_test_data(
+    data: object,
+    trained_on: DataDescription,
+    *,
+    test: PathLike | None = None,
+    task: str | None = None,
+    target: Sequence[str] | None = None,
+    image_size: int | None = None,
+    data_dir: PathLike | None = None,
+) -> Dataset:
+    """Open data to score a model on, reading inputs and labels as its training data's were.
+
+    Args:
+        data: As for `open_data`.
+        trained_on: The description that the model keeps.
+        test: As for `load_dataset`.
+        task: As for `load_dataset`. It matters only if the model's file named no outputs.
+        target: As for `load_dataset`.
+        image_size: As for `load_dataset`.
+        data_dir: As for `load_dataset`.
+
+    Returns:
+        The data set, with the model's task. If the model's file named no outputs, and the data has
+        as many as the model, the data set keeps its own names.
+    """
+    if _is_path(data):
+        stored = _StoredData(_spell(data), test, data_dir, target, image_size)
+        if trained_on.names_known:
+            raw = stored.read(Request().match_model(trained_on))
+            dataset = assemble_dataset(stored.name, raw, trained_on.task)
+        else:
+            raw = stored.read(Request().match_format(trained_on.format))
+            dataset = _match_task(assemble_dataset(stored.name, raw, task), trained_on)
+    else:
+        _refuse_unused(
+            test=test, task=task, target=target, image_size=image_size, data_dir=data_dir
+        )
+        if isinstance(data, Dataset):
+            dataset = _match_task(data, trained_on)
+        else:
+            raw = read_object(data, "the data", trained_on.format)
+            dataset = assemble_dataset("arrays", raw, trained_on.task)
+    # Weights without statistics take those of the training split, so then any scale is right.
+    if trained_on.normalization or not dataset.test:
+        check_scale(dataset.held_out.inputs, dataset.name, trained_on.format)
+    return dataset
+
+
+@dataclass(frozen=True)
+class _StoredData:
+    """Data that is given by name or path, with the options of `load_dataset`."""
+
+    name: str
+    test: PathLike | None
+    data_dir: PathLike | None
+    target: Sequence[str] | None
+    image_size: int | None
+
+    def read(self, request: Request) -> RawDataset:
+        """Read the source and its test data.
+
+        Args:
+            request: The format to read it in. The user's options are added to it.
+
+        Returns:
+            The splits. A source with validation data but no test data is tested on the former.
+        """
+        name, size = self.name, self.image_size
+        columns = (self.target,) if isinstance(self.target, str) else tuple(self.target or ())
+        request = replace(request, target=columns, image_size=size)
+        raw = self._read_one(name, request, find_twin=self.test is None)
+        if columns and not raw.format.target_columns:
+            raise UserError(
+                f"--target names a table's columns, but {name} is no table; leave it out"
+            )
+        if size is not None and raw.format.shape[:-1] != (size, size):
+            raise UserError(f"--image-size is for picture files, and {name} is not; leave it out")
+        if self.test is not None:
+            alike = Request().match_format(raw.format)
+            return raw.take_test_from(self._read_one(_spell(self.test), alike, find_twin=False))
+        if "validation" in raw.splits and "test" not in raw.splits:
+            test = raw.splits["validation"]
+            raw = replace(raw, splits={"train": raw.splits["train"], "test": test})
+            return raw.add_note(f"there is no test split, so {test.origin} is the test data")
+        return raw
+
+    def _read_one(self, name: str, request: Request, find_twin: bool) -> RawDataset:
+        if name in NAMED:
+            return NAMED[name](find_data_folder(self.data_dir))
+        if name.startswith("tfds:"):
+            from densenet_jax.data.named.tfds import read_tfds  # Imports Pillow.
+
+            return read_tfds(name.removeprefix("tfds:"), request, self.data_dir)
+        path = expand_home(name)
+        if not name or not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on some names.)
+            raise UserError(
+                f"{name!r} is no file or folder, nor one of {', '.join(NAMED)}, tfds:NAME"
+            )
+        return read_path(path, request, find_twin)
+
+
+def _is_path(value: object) -> TypeGuard[PathLike]:
+    return isinstance(value, str | os.PathLike)
+
+
+def _spell(source: PathLike) -> str:
+    """Return a name or path as text, the way that the user typed it."""
+    name = source.typed if isinstance(source, Location) else os.fspath(source)
+    # `Path("./mnist")` drops its dot, but still means the user's folder and not the named set.
+    return f"./{name}" if name in NAMED and isinstance(source, Path) and source.exists() else name
+
+
+def _refuse_unused(**options: object) -> None:
+    if unused := [name for name, value in options.items() if value is not None]:
+        raise UserError(f"{unused[0]} is for data that is given by name or path: leave it out")
+
+
+def _read_for_training(stored: _StoredData, format: InputFormat | None) -> RawDataset:
+    """Read data in the `format` of loaded weights if that suits it, and else in its own."""
+    if format is None:
+        return stored.read(Request())
+    if format.takes_pictures:
+        return stored.read(Request().match_format(format))
+    # Only reading a table shows whether it has the weights' columns in another order.
+    raw = stored.read(Request())
+    columns = raw.format.columns
+    if columns != format.columns and have_same_names(columns, format.columns):
+        return stored.read(Request().match_format(format))
+    return raw
+
+
+def _open_split(given: object, role: str, dataset: Dataset) -> Split:
+    """Make a split of `dataset` from validation or test data that was passed beside it."""
+    if isinstance(given, Dataset):
+        examples = restore_labels(given, given.held_out, dataset.task)
+    else:
+        examples = read_object(given, f"the {role} data", dataset.format).held_out
+    return make_split(examples, dataset.task, dataset.format.shape)
+
+
+def _list_files(given: object) -> tuple[str, ...]:
+    return given.files if isinstance(given, Dataset) else ()
+
+
+def _match_task(dataset: Dataset, trained_on: DataDescription) -> Dataset:
+    """Give `dataset` the model's task, unless it supplies the names that the model lacks."""
+    own, wanted = dataset.task, trained_on.task
+    if not trained_on.names_known and (own.kind, len(own.names)) == (
+        wanted.kind,
+        len(wanted.names),
+    ):
+        return dataset
+    return change_task(dataset, wanted)
