@@ -23,20 +23,28 @@ ONE_STEP = "--data-dir=. --epochs=1 --train-limit=64"
 
 
 def write_inputs() -> None:
-    """Into the current folder. The weights are those of an L=40 that took no step."""
+    """Write the commands' inputs into the current folder. The model is an untrained L=40."""
     case = CASES["train-l40"]
-    case.train_arguments(Path())
-    x, y = case.data(10_000)
+    case.write_training_data(Path())
+    x, y = case.make_data(10_000)
     np.save("many.npy", x)
     np.savez("many.npz", x=x, y=y)
     np.savez("few.npz", x=x[:100], y=y[:100])
     Image.fromarray(x[0]).save("one.png")
-    case.untrained_model().save("l40.npz")
+    case.build_model().save("l40.npz")
     np.savez("errors.npz", errors=np.random.default_rng(0).random((300, 4)))
 
 
-def seconds_of(command: str, cache: str) -> float:
-    """Until it ends; a training run, until its first step has."""
+def time_command(command: str, cache: str) -> float:
+    """Time one command until it ends or, if it trains, until its first step has ended.
+
+    Args:
+        command: The arguments of `densenet-jax`.
+        cache: The folder of compiled programs.
+
+    Returns:
+        The seconds from the start of the process.
+    """
     began = time.monotonic()
     with subprocess.Popen(
         [sys.executable, "-m", "densenet_jax", *command.split()],
@@ -52,7 +60,8 @@ def seconds_of(command: str, cache: str) -> float:
     return time.monotonic() - began
 
 
-def repeated(call: Callable[[], object]) -> float:
+def time_second_call(call: Callable[[], object]) -> float:
+    """Return the seconds that `call` takes once it has compiled its programs."""
     return timeit.repeat(call, number=1, repeat=2)[1]
 
 
@@ -80,8 +89,8 @@ def main() -> None:
         print("| `densenet-jax` | First time, s | Again, s | In Python, s |\n|---|---|---|---|")
         for command, call in calls.items():
             cache = tempfile.mkdtemp(dir=folder)
-            times = [f"{seconds_of(command, cache):.1f}" for _ in range(2)]
-            times.append(f"{repeated(call):.3f}" if call else "")
+            times = [f"{time_command(command, cache):.1f}" for _ in range(2)]
+            times.append(f"{time_second_call(call):.3f}" if call else "")
             print(
                 f"| `{command.removesuffix(ONE_STEP).strip()}` | {' | '.join(times)} |", flush=True
             )

@@ -12,8 +12,18 @@ SERIES = ("ECG200", "GunPoint", "BasicMotions", "Tecator")
 PRETRAINED = "hf:timm/densenet121.tv_in1k"
 
 
-def row(name: str, data: Path | str, devices: int | None, frozen: str | None = None) -> str:
-    """The median result, each seed's, and the CPU time of the first run and of a later one."""
+def measure_row(name: str, data: Path | str, devices: int | None, frozen: str | None = None) -> str:
+    """Train on one data set with each seed.
+
+    Args:
+        name: The data set's name in the table.
+        data: Its path, or the name that `fit` knows it by.
+        devices: How many to train on. None means all.
+        frozen: Pretrained weights whose body stays frozen, if any.
+
+    Returns:
+        A row with the median result, each seed's, and the CPU time of the first and a later run.
+    """
     results, seconds = [], []
     for seed in SEEDS:
         began = time.process_time()
@@ -36,9 +46,9 @@ def main() -> None:
     folder, devices = arguments.folder, arguments.devices
     print("| Data | Median | Seeds 0 to 4 | CPU s, first run | CPU s, later |\n" + "|---" * 5 + "|")
     for name in SERIES:
-        print(row(name, folder / "series" / name, devices), flush=True)
-    print(row("digits", "digits", devices), flush=True)
-    print(row("photos, body frozen", folder / "photos", devices, PRETRAINED))
+        print(measure_row(name, folder / "series" / name, devices), flush=True)
+    print(measure_row("digits", "digits", devices), flush=True)
+    print(measure_row("photos, body frozen", folder / "photos", devices, PRETRAINED))
 
 
 if __name__ == "__main__":

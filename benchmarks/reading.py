@@ -39,7 +39,7 @@ from densenet_jax.training.saving.outputs import Outputs
 from densenet_jax.training.trainer import learner_for
 
 Call = Callable[[], object]
-Row = tuple[str, Call, str, Call]  # Our job and its call, then the plain one's.
+TimedJob = tuple[str, Call, str, Call]  # A name and a call: ours, then the plain one.
 MODELS = {
     "L=40": CASES["train-l40"],
     "DenseNet-121": CASES["train-121"],
@@ -48,27 +48,32 @@ MODELS = {
 RANDOM = np.random.default_rng(0)
 
 
-def labels(count: int) -> np.ndarray:
+def make_labels(count: int) -> np.ndarray:
     return (np.arange(count) % CLASSES).astype(np.uint8)
 
 
-def pixels(*shape: int) -> np.ndarray:
+def make_pixels(*shape: int) -> np.ndarray:
     return RANDOM.integers(256, size=shape, dtype=np.uint8)
 
 
-def picture(width: int, height: int, format: str) -> bytes:
-    """Smooth, so that it compresses about as a photograph does."""
+def encode_picture(width: int, height: int, format: str) -> bytes:
+    """Return a file's bytes. The picture is smooth, so it compresses about as a photograph does."""
     file = io.BytesIO()
-    Image.fromarray(pixels(height // 8, width // 8, 3)).resize((width, height)).save(file, format)
+    Image.fromarray(make_pixels(height // 8, width // 8, 3)).resize((width, height)).save(
+        file, format
+    )
     return file.getvalue()
 
 
-def one_pass(dataset: dn.Dataset) -> None:
+def read_once(dataset: dn.Dataset) -> None:
+    """Read every training example of `dataset`, a batch at a time."""
     for batch in np.array_split(np.arange(len(dataset.train)), 1 + len(dataset.train) // 64):
         read(dataset.train.inputs, batch)
 
 
-def named() -> Iterator[Row]:
+def list_named_jobs() -> Iterator[TimedJob]:
+    """Write the named data sets, and yield the jobs that use them."""
+
     def load(name: str) -> Call:
         return partial(dn.load_dataset, name, data_dir=".")
 
@@ -76,30 +81,33 @@ def named() -> Iterator[Row]:
         return lambda: list(map(call, Path().glob(pattern)))
 
     yield "digits", load("digits"), "load_digits", load_digits
-    MODELS["L=40"].train_arguments(Path())
+    MODELS["L=40"].write_training_data(Path())
     yield "CIFAR-10", load("cifar10"), "np.fromfile", each("cifar*/*.bin", np.fromfile)
     for split, count in ("train", 60_000), ("t10k", 10_000):
-        images = np.tile(pixels(1000, 28, 28) * (pixels(1000, 28, 28) < 50), (count // 1000, 1, 1))
-        for name, array in ("images-idx3", images), ("labels-idx1", labels(count)):
+        images = np.tile(
+            make_pixels(1000, 28, 28) * (make_pixels(1000, 28, 28) < 50), (count // 1000, 1, 1)
+        )
+        for name, array in ("images-idx3", images), ("labels-idx1", make_labels(count)):
             header = struct.pack(f">{1 + array.ndim}I", 0x800 + array.ndim, *array.shape)
             Path(f"{split}-{name}-ubyte.gz").write_bytes(gzip.compress(header + array.tobytes(), 1))
     yield "MNIST", load("mnist"), "gzip", each("*.gz", lambda at: gzip.decompress(at.read_bytes()))
     for part in "train", "extra", "test":
-        content = {"X": pixels(20_000, 3, 32, 32).T, "y": labels(20_000)[:, None] + 1}
+        content = {"X": make_pixels(20_000, 3, 32, 32).T, "y": make_labels(20_000)[:, None] + 1}
         scipy.io.savemat(f"{part}_32x32.mat", content)
     yield "SVHN, 60,000", load("svhn"), "loadmat", each("*.mat", scipy.io.loadmat)
 
 
-def text() -> Iterator[Row]:
+def list_text_jobs() -> Iterator[TimedJob]:
+    """Write tables and series in text files, and yield the jobs that use them."""
     for count, width in (150, 4), (200_000, 10), (10_000, 187), (100, 20_000):
-        table = np.column_stack([labels(count), RANDOM.normal(size=(count, width))])
+        table = np.column_stack([make_labels(count), RANDOM.normal(size=(count, width))])
         formats = ["%d"] + ["%.5f"] * width
         header = ",".join(["label", *(f"x{column}" for column in range(width))])
         np.savetxt("a.csv", table, formats, ",", header=header, comments="")
         plain = partial(np.loadtxt, "a.csv", delimiter=",", skiprows=1)
         yield f"CSV, {count:,} x {width:,}", partial(dn.load_dataset, "a.csv"), "np.loadtxt", plain
     for count, length in (50, 150), (2_000, 1_000):
-        table = np.column_stack([labels(count), RANDOM.normal(size=(count, length))])
+        table = np.column_stack([make_labels(count), RANDOM.normal(size=(count, length))])
         np.savetxt("a_TRAIN.tsv", table, ["%d"] + ["%.7f"] * length, "\t")
         plain, size = partial(np.loadtxt, "a_TRAIN.tsv"), f"{count:,} x {length:,}"
         yield f"UCR, {size}", partial(dn.load_dataset, "a_TRAIN.tsv"), "np.loadtxt", plain
@@ -109,24 +117,34 @@ def text() -> Iterator[Row]:
         yield f"`.ts`, {size}", partial(dn.load_dataset, "a.ts"), "np.loadtxt of UCR", plain
 
 
-def arrays() -> Iterator[Row]:
-    for x in pixels(100, *CIFAR), pixels(50_000, *CIFAR), RANDOM.random((10**6, 20), np.float32):
-        np.savez("a.npz", x=x, y=labels(len(x)))
+def list_array_jobs() -> Iterator[TimedJob]:
+    """Write NumPy files, and yield the jobs that use them."""
+    for x in (
+        make_pixels(100, *CIFAR),
+        make_pixels(50_000, *CIFAR),
+        RANDOM.random((10**6, 20), np.float32),
+    ):
+        np.savez("a.npz", x=x, y=make_labels(len(x)))
         job = f"`.npz`, {x.dtype} {x.shape}"
-        yield job, partial(dn.load_dataset, "a.npz"), *loading("a.npz")
-    model = MODELS["L=40"].untrained_model()
+        yield job, partial(dn.load_dataset, "a.npz"), *make_plain_reader("a.npz")
+    model = MODELS["L=40"].build_model()
     for count in 1, 50_000:
-        np.save("a.npy", pixels(count, *CIFAR))
+        np.save("a.npy", make_pixels(count, *CIFAR))
         job = f"`.npy` to predict on, {count:,}"
         yield job, partial(model.read, "a.npy"), "np.load", partial(np.load, "a.npy")
 
 
-def streamed(job: str, load: Callable[[], dn.Dataset], plain: str, call: Call) -> Iterator[Row]:
+def list_stream_jobs(
+    job: str, load: Callable[[], dn.Dataset], plain: str, call: Call
+) -> Iterator[TimedJob]:
+    """Yield two jobs for data that is read on demand: opening it, and reading all of it."""
     yield f"{job}: open", load, plain, call
-    yield f"{job}: one pass", partial(one_pass, load()), plain, call
+    yield f"{job}: one pass", partial(read_once, load()), plain, call
 
 
-def folders() -> Iterator[Row]:
+def list_folder_jobs() -> Iterator[TimedJob]:
+    """Write folders of pictures, and yield the jobs that use them."""
+
     def decode(folder: str, side: int) -> None:
         for path in Path(folder).glob("*/*"):
             with Image.open(path) as image:
@@ -134,16 +152,18 @@ def folders() -> Iterator[Row]:
 
     kinds = (20, 32, 32, "png"), (5_000, 32, 32, "png"), (300, 500, 375, "jpeg")
     for count, width, height, format in *kinds, (6, 4000, 3000, "jpeg"):
-        folder, content = tempfile.mkdtemp(dir="."), picture(width, height, format)
+        folder, content = tempfile.mkdtemp(dir="."), encode_picture(width, height, format)
         for number in range(count):
             Path(folder, str(number % 2)).mkdir(exist_ok=True)
             Path(folder, str(number % 2), f"{number}.{format}").write_bytes(content)
         job, plain = f"{count:,} {format.upper()}, {width}x{height}", "Image.open, resize"
         decoding = partial(decode, folder, min(width, SMALL_SIDE))
-        yield from streamed(job, partial(dn.load_dataset, folder), plain, decoding)
+        yield from list_stream_jobs(job, partial(dn.load_dataset, folder), plain, decoding)
 
 
 class Noise(tfds.core.GeneratorBasedBuilder):  # type: ignore[misc]
+    """A TFDS data set that is made on the spot, so that nothing is downloaded."""
+
     VERSION = "1.0.0"
     COUNT = 2_000
 
@@ -156,78 +176,93 @@ class Noise(tfds.core.GeneratorBasedBuilder):  # type: ignore[misc]
         return {"train": self._generate_examples()}
 
     def _generate_examples(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        content = picture(32, 32, "png")
+        content = encode_picture(32, 32, "png")
         return ((i, {"x": io.BytesIO(content), "y": i % 2}) for i in range(self.COUNT))
 
 
-def pairs() -> Iterator[Row]:
+def list_pair_jobs() -> Iterator[TimedJob]:
+    """Write PyTorch's and TFDS's data sets, and yield the jobs that use them."""
     for count in 100, 10_000:
         source = TensorDataset(torch.rand(count, 3, 32, 32), torch.arange(count) % 2)
         plain = partial(lambda items: [*DataLoader(items, 64)], source)
         job = f"PyTorch data set, {count:,}"
-        yield from streamed(job, partial(as_dataset, source), "DataLoader", plain)
+        yield from list_stream_jobs(job, partial(as_dataset, source), "DataLoader", plain)
     load = partial(dn.load_dataset, "tfds:noise", data_dir=".")
     tfds.disable_progress_bar()
     load()  # Prepares it.
     records = Noise(data_dir=".").as_data_source("train")
-    yield from streamed(f"TFDS, {Noise.COUNT:,} PNG", load, "as_data_source", lambda: [*records])
+    yield from list_stream_jobs(
+        f"TFDS, {Noise.COUNT:,} PNG", load, "as_data_source", lambda: [*records]
+    )
 
 
-def loading(path: str) -> tuple[str, Call]:
+def make_plain_reader(path: str) -> tuple[str, Call]:
+    """Return the name of the plain call that reads `path`, and that call."""
     if path.endswith(".safetensors"):
         return "load_file", partial(load_file, path)
     return "np.load", lambda: {**np.load(path)}
 
 
-def saving(path: str) -> tuple[str, Call]:
-    """The plain call that writes what `path` holds."""
+def make_plain_writer(path: str) -> tuple[str, Call]:
+    """Return the name of the plain call that writes what `path` holds, and that call."""
     if path.endswith(".safetensors"):
         return "save_file", partial(save_file, load_file(path), "plain.safetensors")
     return "np.savez", partial(np.savez, "plain.npz", **np.load(path))
 
 
-def weights() -> Iterator[Row]:
+def list_weight_jobs() -> Iterator[TimedJob]:
+    """Write files of weights, and yield the jobs that use them."""
     for name, format in ("L=40", "lasagne"), ("DenseNet-121", "torch"), ("WRN-28-10", None):
-        model = MODELS[name].untrained_model()
+        model = MODELS[name].build_model()
         writers = {"ours.npz": partial(model.save, "ours.npz")}
         if format:
             path = "torch.safetensors" if format == "torch" else "lasagne.npz"
             writers[path] = partial(model.export, path, format)
         for path, write in writers.items():
             write()
-            yield f"Save {name}, `{path}`", write, *saving(path)
-            yield f"Load {name}, `{path}`", partial(dn.load, path), *loading(path)
+            yield f"Save {name}, `{path}`", write, *make_plain_writer(path)
+            yield f"Load {name}, `{path}`", partial(dn.load, path), *make_plain_reader(path)
     tensors = load_file("torch.safetensors")
     torch.save({key: torch.tensor(value) for key, value in tensors.items()}, path := "torch.pth")
     job = f"Load DenseNet-121, `{path}`"
     yield job, partial(dn.load, path), "torch.load", partial(torch.load, path)
 
 
-def checkpoints() -> Iterator[Row]:
+def list_checkpoint_jobs() -> Iterator[TimedJob]:
+    """Write checkpoints, and yield the jobs that use them."""
     outputs, options = Outputs(checkpoint=Path("run.npz")), Options(recipe="paper", batch_size=2)
     for name in "L=40", "DenseNet-121":
         case = MODELS[name]
-        plan = make_plan(case.architecture, as_dataset(case.data(CLASSES)), None, options)
+        plan = make_plan(case.architecture, as_dataset(case.make_data(CLASSES)), None, options)
         shapes = jax.tree.leaves(learner_for(plan).slot_shapes())
         slots = [np.ones(slot.shape, slot.dtype) for slot in shapes]
         write = partial(outputs.write_checkpoint, replace(beginning(plan), slots=slots), plan)
         write()
-        yield f"Write a checkpoint of {name}", write, *saving("run.npz")
+        yield f"Write a checkpoint of {name}", write, *make_plain_writer("run.npz")
         resume = partial(outputs.read_checkpoint, plan)
-        yield f"Read a checkpoint of {name}", resume, *loading("run.npz")
+        yield f"Read a checkpoint of {name}", resume, *make_plain_reader("run.npz")
 
 
-def milliseconds(call: Call) -> float:
+def time_best(call: Call) -> float:
+    """Return the milliseconds of the fastest of a few calls."""
     first = timeit.timeit(call, number=1)
     return 1000 * min(first, *timeit.repeat(call, number=1, repeat=1 if first > 0.2 else 4))
 
 
 def main() -> None:
     print("| Job | ms | Plain call | ms | Ratio |\n|---|---|---|---|---|")
-    for rows in named, text, arrays, folders, pairs, weights, checkpoints:
+    for list_jobs in (
+        list_named_jobs,
+        list_text_jobs,
+        list_array_jobs,
+        list_folder_jobs,
+        list_pair_jobs,
+        list_weight_jobs,
+        list_checkpoint_jobs,
+    ):
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
-            for job, ours, name, plain in rows():
-                times = milliseconds(ours), milliseconds(plain)
+            for job, ours, name, plain in list_jobs():
+                times = time_best(ours), time_best(plain)
                 cells = f"{times[0]:,.1f} | {name} | {times[1]:,.1f} | {times[0] / times[1]:.1f}"
                 print(f"| {job} | {cells} |", flush=True)
 

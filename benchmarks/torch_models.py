@@ -25,41 +25,45 @@ _AVERAGE_POOLS = (nn.AvgPool1d, nn.AvgPool2d, nn.AvgPool3d)
 _MAX_POOLS = (nn.MaxPool1d, nn.MaxPool2d, nn.MaxPool3d)
 
 
-class Parts:
+class LayerFactory:
     """Makes layers for one number of spatial axes."""
 
     def __init__(self, rank: int, epsilon: float) -> None:
         self.index, self.epsilon = rank - 1, epsilon
 
-    def conv(self, inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Module:
+    def make_conv(self, inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Module:
         conv = _CONVS[self.index](inputs, outputs, size, stride, padding=size // 2, bias=False)
         nn.init.kaiming_normal_(conv.weight)
         return conv
 
-    def norm(self, channels: int) -> nn.Module:
+    def make_norm(self, channels: int) -> nn.Module:
         return _NORMS[self.index](channels, eps=self.epsilon)
 
-    def average_pool(self) -> nn.Module:
+    def make_average_pool(self) -> nn.Module:
         return _AVERAGE_POOLS[self.index](2)
 
-    def max_pool(self) -> nn.Module:
+    def make_max_pool(self) -> nn.Module:
         return _MAX_POOLS[self.index](3, stride=2, padding=1)
 
 
 class DenseLayer(nn.Sequential):
-    def __init__(self, parts: Parts, design: DenseNetArchitecture, inputs: int) -> None:
+    """Norm, ReLU, convolution and dropout, twice over if the layer has a bottleneck."""
+
+    def __init__(self, parts: LayerFactory, design: DenseNetArchitecture, inputs: int) -> None:
         super().__init__()
         growth = design.growth_rate
         steps = [(4 * growth, 1)] * design.bottleneck + [(growth, design.kernel_size)]
         for number, (outputs, size) in enumerate(steps, 1):
-            self.add_module(f"norm{number}", parts.norm(inputs))
+            self.add_module(f"norm{number}", parts.make_norm(inputs))
             self.add_module(f"relu{number}", nn.ReLU(inplace=True))
-            self.add_module(f"conv{number}", parts.conv(inputs, outputs, size))
+            self.add_module(f"conv{number}", parts.make_conv(inputs, outputs, size))
             self.add_module(f"drop{number}", nn.Dropout(design.dropout))
             inputs = outputs
 
 
 class DenseBlock(nn.ModuleDict):
+    """Layers that each read the maps of all the layers before them."""
+
     def forward(self, x: Tensor) -> Tensor:
         for layer in self.values():
             x = torch.cat([x, layer(x)], dim=1)
@@ -67,17 +71,24 @@ class DenseBlock(nn.ModuleDict):
 
 
 class WideBlock(nn.Module):
+    """A Wide ResNet's pair of convolutions, with the shortcut around them."""
+
     def __init__(
-        self, parts: Parts, design: WideResNetArchitecture, inputs: int, outputs: int, stride: int
+        self,
+        parts: LayerFactory,
+        design: WideResNetArchitecture,
+        inputs: int,
+        outputs: int,
+        stride: int,
     ) -> None:
         super().__init__()
-        self.norm1 = parts.norm(inputs)
-        self.conv1 = parts.conv(inputs, outputs, design.kernel_size, stride)
-        self.norm2 = parts.norm(outputs)
+        self.norm1 = parts.make_norm(inputs)
+        self.conv1 = parts.make_conv(inputs, outputs, design.kernel_size, stride)
+        self.norm2 = parts.make_norm(outputs)
         self.drop = nn.Dropout(design.dropout)
-        self.conv2 = parts.conv(outputs, outputs, design.kernel_size)
+        self.conv2 = parts.make_conv(outputs, outputs, design.kernel_size)
         reshapes = stride != 1 or inputs != outputs
-        self.shortcut = parts.conv(inputs, outputs, 1, stride) if reshapes else None
+        self.shortcut = parts.make_conv(inputs, outputs, 1, stride) if reshapes else None
 
     def forward(self, x: Tensor) -> Tensor:
         activated = self.norm1(x).relu_()
@@ -86,7 +97,12 @@ class WideBlock(nn.Module):
 
 
 class Network(nn.Module):
-    """`features` ends in a norm layer. `names` gives the JAX networks' name for each layer."""
+    """A DenseNet or a Wide ResNet.
+
+    Attributes:
+        features: The body, which ends in a norm layer.
+        names: For the key of each layer here, its name in the JAX networks.
+    """
 
     def __init__(self, design: Architecture, input_shape: Sequence[int], outputs: int) -> None:
         super().__init__()
@@ -95,7 +111,7 @@ class Network(nn.Module):
         self.names: dict[str, str] = {}
         self.input_dropout = nn.Dropout(design.input_dropout)
         self.features = nn.Sequential()
-        parts = Parts(len(sides), design.epsilon or 1e-5)
+        parts = LayerFactory(len(sides), design.epsilon or 1e-5)
         if isinstance(design, DenseNetArchitecture):
             channels = self._add_dense_blocks(parts, design, channels)
             stem_stride = 4 if design.stem == "imagenet" else 1
@@ -103,7 +119,7 @@ class Network(nn.Module):
         else:
             channels = self._add_wide_groups(parts, design, channels)
             sides = [math.ceil(side / 4) for side in sides]
-        self._add("norm5", parts.norm(channels), {"": "final_norm"})
+        self._add("norm5", parts.make_norm(channels), {"": "final_norm"})
 
         pooled = channels * math.prod(sides) if design.pooling == "flatten" else channels
         widths = [pooled, *design.head_units]
@@ -129,15 +145,19 @@ class Network(nn.Module):
         self.features.add_module(key, module)
         self.names |= {f"features.{key}{part}": name for part, name in (names or {}).items()}
 
-    def _add_dense_blocks(self, parts: Parts, design: DenseNetArchitecture, inputs: int) -> int:
+    def _add_dense_blocks(
+        self, parts: LayerFactory, design: DenseNetArchitecture, inputs: int
+    ) -> int:
         channels = design.stem_channels
         if design.stem == "imagenet":
-            self._add("conv0", parts.conv(inputs, channels, 7, stride=2), {"": "stem_conv"})
-            self._add("norm0", parts.norm(channels), {"": "stem_norm"})
+            self._add("conv0", parts.make_conv(inputs, channels, 7, stride=2), {"": "stem_conv"})
+            self._add("norm0", parts.make_norm(channels), {"": "stem_norm"})
             self._add("relu0", nn.ReLU(inplace=True))
-            self._add("pool0", parts.max_pool())
+            self._add("pool0", parts.make_max_pool())
         else:
-            self._add("conv0", parts.conv(inputs, channels, design.kernel_size), {"": "stem_conv"})
+            self._add(
+                "conv0", parts.make_conv(inputs, channels, design.kernel_size), {"": "stem_conv"}
+            )
         for number, layers in enumerate(design.blocks, 1):
             block, names = DenseBlock(), {}
             for layer in range(1, layers + 1):
@@ -151,20 +171,22 @@ class Network(nn.Module):
             if number < len(design.blocks):
                 kept = max(1, math.floor(channels * design.compression))
                 transition = OrderedDict(
-                    norm=parts.norm(channels),
+                    norm=parts.make_norm(channels),
                     relu=nn.ReLU(inplace=True),
-                    conv=parts.conv(channels, kept, 1),
+                    conv=parts.make_conv(channels, kept, 1),
                     drop=nn.Dropout(design.dropout),
-                    pool=parts.average_pool(),
+                    pool=parts.make_average_pool(),
                 )
                 key, channels = f"transition{number}", kept
                 names = {".norm": f"{key}_norm", ".conv": f"{key}_conv"}
                 self._add(key, nn.Sequential(transition), names)
         return channels
 
-    def _add_wide_groups(self, parts: Parts, design: WideResNetArchitecture, inputs: int) -> int:
+    def _add_wide_groups(
+        self, parts: LayerFactory, design: WideResNetArchitecture, inputs: int
+    ) -> int:
         channels = design.stem_channels
-        self._add("conv0", parts.conv(inputs, channels, design.kernel_size), {"": "stem_conv"})
+        self._add("conv0", parts.make_conv(inputs, channels, design.kernel_size), {"": "stem_conv"})
         for group in (1, 2, 3):
             for number in range(1, (design.depth - 4) // 6 + 1):
                 key, outputs = f"group{group}_block{number}", 8 * 2**group * design.width
@@ -182,42 +204,51 @@ class Network(nn.Module):
 
 
 def build(architecture: Architecture, input_shape: Sequence[int], outputs: int) -> Network:
-    """The network for examples that the JAX networks take as `input_shape` [*spatial, channels]."""
+    """Build the PyTorch twin of a JAX network.
+
+    Args:
+        architecture: The description that both are built from.
+        input_shape: An example's shape as the JAX network takes it: [*spatial, channels].
+        outputs: The number of logits or values.
+
+    Returns:
+        The network, with weights of its own.
+    """
     return Network(architecture, input_shape, outputs)
 
 
 def load_variables(module: Network, variables: Variables) -> None:
     """Copy a JAX network's variables into `module`."""
     with torch.no_grad():
-        for collection, layer, name, tensor in _tensors(module):
+        for collection, layer, name, tensor in _list_tensors(module):
             value = torch.from_numpy(np.array(variables[collection][layer][name]))
-            target = _channels_last(tensor)
+            target = _view_channels_last(tensor)
             if value.shape != target.shape:
                 raise ValueError(f"{layer}/{name} has shape {value.shape}, not {target.shape}")
             target.copy_(value)
 
 
 def read_variables(module: Network) -> Variables:
-    """Copies of the weights and running statistics, as a JAX network holds them."""
-    return _tree(module, lambda tensor: tensor)
+    """Return copies of the weights and running statistics, as a JAX network holds them."""
+    return _collect_arrays(module, lambda tensor: tensor)
 
 
 def read_gradients(module: Network) -> Layers:
-    """The gradients that `backward` left, shaped like `read_variables(module)["params"]`."""
-    return _tree(module, lambda tensor: tensor.grad)["params"]
+    """Return the gradients that `backward` left, arranged like a JAX network's "params"."""
+    return _collect_arrays(module, lambda tensor: tensor.grad)["params"]
 
 
-def _tree(module: Network, pick: Callable[[Tensor], Tensor | None]) -> Variables:
+def _collect_arrays(module: Network, pick: Callable[[Tensor], Tensor | None]) -> Variables:
     tree: Variables = {"params": {}, "batch_stats": {}}
-    for collection, layer, name, tensor in _tensors(module):
+    for collection, layer, name, tensor in _list_tensors(module):
         if (picked := pick(tensor)) is not None:
-            array = _channels_last(picked).numpy(force=True).copy()
+            array = _view_channels_last(picked).numpy(force=True).copy()
             tree[collection].setdefault(layer, {})[name] = array
     return tree
 
 
-def _tensors(module: Network) -> Iterator[tuple[str, str, str, Any]]:
-    """Each tensor with its collection, layer and name in the JAX networks."""
+def _list_tensors(module: Network) -> Iterator[tuple[str, str, str, Any]]:
+    """Yield each tensor with its collection, layer and name in the JAX networks."""
     for key, part in module.named_modules():
         if isinstance(part, (*_CONVS, nn.Linear)):
             yield "params", module.names[key], "kernel", part.weight
@@ -230,6 +261,6 @@ def _tensors(module: Network) -> Iterator[tuple[str, str, str, Any]]:
             yield "batch_stats", module.names[key], "var", part.running_var
 
 
-def _channels_last(tensor: Tensor) -> Tensor:
-    """A view of a kernel [outputs, inputs, *window] as [*window, inputs, outputs]."""
+def _view_channels_last(tensor: Tensor) -> Tensor:
+    """View a kernel [outputs, inputs, *window] as [*window, inputs, outputs]."""
     return tensor.permute(*range(2, tensor.ndim), 1, 0) if tensor.ndim > 1 else tensor
