@@ -12,8 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from densenet_jax import densenet
-from densenet_jax.nn.layers import Conv, NormRelu, arranged
+from densenet_jax.architectures import DenseNetArchitecture
+from densenet_jax.nn.computing import Formulation
+from densenet_jax.nn.fast_layers import FastConv, FastNormRelu, arrange_once
+from densenet_jax.nn.network import Network
 from densenet_jax.ops.batch import BatchInfo
 from densenet_jax.ops.dense.block import Group, dense_block, group_size
 from densenet_jax.ops.dense.tile_convolution import arrange_kernels
@@ -22,10 +24,18 @@ from densenet_jax.ops.dense.unit import Pixels, Spec, Unit, activate, apply_unit
 from densenet_jax.ops.dropout import layer_seed, pixel_seeds
 from densenet_jax.ops.normalization import fold
 from densenet_jax.ops.padding import widen
-from densenet_jax.ops.storage import Storage
+from densenet_jax.ops.pooling import max_pool
+from densenet_jax.ops.storage import Storage, stored
 
 
-class DenseNet(densenet.DenseNet):
+class DenseNet(Network[DenseNetArchitecture]):
+    """A DenseNet that stores each map once, and measures its moments once."""
+
+    @property
+    def formulation(self) -> Formulation:
+        """Always "fast"."""
+        return "fast"
+
     @property
     def has_ragged_products(self) -> bool:
         return self.architecture.stem == "imagenet"
@@ -36,10 +46,19 @@ class DenseNet(densenet.DenseNet):
 
     @nn.compact
     def body(self, x: Array, batch: BatchInfo | None) -> Array:
-        x = self.stem(x, batch)
+        x = self._stem(x, batch)
         for block in range(1, len(self.architecture.blocks) + 1):
             x = _Stage(self, block, x.shape, batch)(x)
         return x
+
+    @nn.nowrap
+    def _stem(self, x: Array, batch: BatchInfo | None) -> Array:
+        design, channels = self.architecture, self.architecture.stem_channels
+        if design.stem == "small":
+            return FastConv(self.conventions, channels, design.kernel_size, name="stem_conv")(x)
+        x = FastConv(self.conventions, channels, size=7, stride=2, name="stem_conv")(x)
+        x = max_pool(FastNormRelu(self.conventions, channels, name="stem_norm")(x, batch))
+        return stored(x, -1) if self.conventions.for_cpu else x
 
 
 class _Stage:
@@ -53,12 +72,12 @@ class _Stage:
         self.design, self.conventions, self.batch = design, network.conventions, batch
         storage = Storage(as_bits=tiling.for_cpu and batch is not None)
         self.spec = Spec(tiling, storage, design.norm_epsilon, design.dropout, network.axis_name)
-        self.readers: list[NormRelu] = []  # The norms that read the block's buffer.
-        self.inner_norms: list[list[NormRelu]] = []  # Those that read bottlenecks, by group.
+        self.readers: list[FastNormRelu] = []  # The norms that read the block's buffer.
+        self.inner_norms: list[list[FastNormRelu]] = []  # Those that read bottlenecks, by group.
 
         # Pooling commutes with a 1x1 convolution and quarters its work, unless dropout is between.
         self.transition_spec = replace(self.spec, pool_first=not (batch and design.dropout))
-        self.groups, self.transition, self.final_affine = arranged(
+        self.groups, self.transition, self.final_affine = arrange_once(
             network, f"stage{block}_{tiling.phases}_phases", lambda: self._declare(block, shape[-1])
         )
 
@@ -74,7 +93,7 @@ class _Stage:
 
         channels = inputs + layers * growth
         if block == len(design.blocks):
-            self.readers.append(NormRelu(self.conventions, channels, name="final_norm"))
+            self.readers.append(FastNormRelu(self.conventions, channels, name="final_norm"))
             return groups, None, self._affine(self.readers[-1])
         width, kept = {f"transition{block}": channels}, design.transition_channels(channels)
         stacked = self._units(self.transition_spec, width, kept, 1, self.readers)
@@ -130,18 +149,18 @@ class _Stage:
         return Group(starts, bottleneck, conv)
 
     def _units(
-        self, spec: Spec, widths: dict[str, int], outputs: int, size: int, norms: list[NormRelu]
+        self, spec: Spec, widths: dict[str, int], outputs: int, size: int, norms: list[FastNormRelu]
     ) -> Unit:
         """Declare the standard formulation's variables, stack them, and add to `norms`."""
         widest, affines, kernels = max(widths.values()), [], []
         for name, width in widths.items():
-            norms.append(NormRelu(self.conventions, width, name=f"{name}_norm"))
-            conv = Conv(self.conventions, outputs, size, name=f"{name}_conv")
+            norms.append(FastNormRelu(self.conventions, width, name=f"{name}_norm"))
+            conv = FastConv(self.conventions, outputs, size, name=f"{name}_conv")
             affines.append(widen(self._affine(norms[-1]), widest, -1))
             kernels.append(widen(conv.kernel(len(spec.tiling.spatial), width), widest, -2))
         stacked = arrange_kernels(spec.output_tiling, jnp.stack(kernels))
         return Unit(jnp.stack(affines), stacked, jnp.array([layer_seed(name) for name in widths]))
 
-    def _affine(self, norm: NormRelu) -> Array:
+    def _affine(self, norm: FastNormRelu) -> Array:
         affine = norm.affine()
         return affine if self.batch else fold(affine, norm.running_moments(), self.spec.epsilon)

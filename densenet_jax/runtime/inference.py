@@ -13,8 +13,8 @@ from jax.sharding import Mesh
 
 from densenet_jax.data.dataset import Inputs
 from densenet_jax.data.description import Normalization, standardize
+from densenet_jax.nn.fast_layers import ARRANGED
 from densenet_jax.nn.initialization import Shape
-from densenet_jax.nn.layers import ARRANGED
 from densenet_jax.nn.network import Network, Variables
 from densenet_jax.runtime.batching import Feed, capacity_for, fill, prefetch
 from densenet_jax.runtime.devices import (

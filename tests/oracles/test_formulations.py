@@ -13,7 +13,7 @@ from jax.flatten_util import ravel_pytree
 from densenet_jax.architectures import architecture
 from densenet_jax.data.description import Normalization
 from densenet_jax.networks import build_network
-from densenet_jax.nn.layers import ARRANGED
+from densenet_jax.nn.fast_layers import ARRANGED
 from densenet_jax.ops import parts, wide_convolution
 from densenet_jax.ops.convolution import convolve
 from densenet_jax.ops.dense import block as dense_block
