@@ -162,3 +162,40 @@ def test_any_name_makes_a_plain_file_in_the_folder(name, tmp_path):
     assert path.parent == tmp_path
     assert path.name[0].isalnum()
     assert path.name.isprintable()
+
+
+@pytest.mark.parametrize("name", ["p.csv", "p.npz"])
+def test_an_output_replaces_earlier_predictions_but_no_input(
+    command, table, name, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    table("regression")
+    for _ in range(2):
+        command(*PREDICT, f"--output=~/{name}")
+    Path("copy.csv").write_bytes(Path("data.csv").read_bytes())
+    Path("link.csv").hardlink_to("data.csv")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    for output in ("~/data.csv", "link.csv", "~/model.npz"):
+        assert "also an input" in command(*PREDICT, f"--output={output}", status=2)
+    assert "also an input" in command(*PREDICT, name, f"--output=~/{name}", status=2)
+    assert "would be lost" in command(*PREDICT, "--output=copy.csv", "--heatmaps=maps", status=2)
+    assert before == {path: path.read_bytes() for path in Path().iterdir()}
+
+
+@pytest.mark.parametrize("folder", ["maps", "~/maps"])
+def test_paths_survive_a_change_of_folder(picture_model, folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    for name in ("a.png", "b.png"):
+        Image.new("RGB", (6, 4)).save(name)
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    found = dn.predict(
+        picture_model,
+        ["a.png", "b.png"],
+        output="p.csv",
+        heatmaps=folder,
+        progress=lambda *_: monkeypatch.chdir(elsewhere),
+    )
+    assert found.heatmaps == sorted((tmp_path / "maps").iterdir())
+    assert len(read_csv(tmp_path / "p.csv")) == len(found.heatmaps) == 2
+    assert not list(elsewhere.iterdir())
