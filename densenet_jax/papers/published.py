@@ -8,20 +8,21 @@ from functools import cached_property
 from typing import Any
 
 from densenet_jax.architectures import Architecture, architecture
-from densenet_jax.data.named.papers import PAPER_SETS
+from densenet_jax.data.named.papers import PAPER_SETS, PaperSet, find_paper_set
 from densenet_jax.errors import UserError
 from densenet_jax.training.history import History
 from densenet_jax.training.recipes import ON_SVHN, RECIPES
 
-# A column's data set, and whether it is augmented.
-COLUMNS = {
+# For each column of the tables: its data set, and whether that is augmented.
+COLUMNS: dict[str, tuple[PaperSet, bool]] = {
     "C10": ("cifar10", False),
     "C10+": ("cifar10", True),
     "C100": ("cifar100", False),
     "C100+": ("cifar100", True),
     "SVHN": ("svhn", False),
 }
-EXAMPLES = {"cifar10": (50_000, 10_000), "cifar100": (50_000, 10_000), "svhn": (604_388, 26_032)}
+# A run fills a row only if its products were of one of these types. The most exact comes first.
+ROW_PRODUCTS = ("float32", "tf32")
 
 # Test errors in percent, in the order of COLUMNS.
 _DENSENETS = {
@@ -60,32 +61,37 @@ IMAGENET = {
 
 @dataclass(frozen=True, eq=False)
 class Row:
+    """One published result, and the run that reproduces it."""
+
     name: str
     model: str
-    changes: Mapping[str, float]  # To the named model.
+    changes: Mapping[str, float]  # Options that differ from the named model's.
     column: str
     recipe: str
     paper: float  # The test error in percent.
-    second_hand: bool  # Whether that figure was not read from its source.
-    original: float | None = None  # That of the Lasagne recipe.
+    second_hand: bool  # Whether we have that figure from elsewhere than the paper.
+    original: float | None = None  # The Lasagne recipe's test error, if it ran this row.
 
     @property
     def architecture(self) -> Architecture:
+        """The network."""
         return architecture(self.model, **self.changes)
 
     @property
-    def dataset(self) -> str:
+    def dataset(self) -> PaperSet:
+        """The data set's name."""
         return COLUMNS[self.column][0]
 
     @property
     def options(self) -> dict[str, Any]:
-        """For `fit`. Scoring the test set after each epoch draws a curve and changes no weight."""
+        """The options for `fit`. Validating on the test set gives a curve and changes no weight."""
         holds_out = (self.dataset, self.recipe) == ("svhn", "paper")
         augment = COLUMNS[self.column][1]
         return {"recipe": self.recipe, "augment": augment, "validate": holds_out or "test"}
 
     @property
     def command(self) -> str:
+        """The command line that trains this row."""
         options = self.options
         changes = [f"--{name.replace('_', '-')} {value:g}" for name, value in self.changes.items()]
         return " ".join(
@@ -100,18 +106,18 @@ class Row:
 
     @cached_property
     def facts(self) -> dict[str, Any]:
-        """What `facts_of` finds in a complete run of this row, with any seed and formulation."""
+        """What `collect_facts` finds in a complete float32 run of this row, with any seed."""
         recipe = (ON_SVHN if self.dataset == "svhn" else RECIPES)[self.recipe]
         design = replace(self.architecture, epsilon=recipe.epsilon)
-        training, test = EXAMPLES[self.dataset]
+        data = PAPER_SETS[self.dataset]
+        held_out = data.held_out if self.options["validate"] is True else 0
         augmentation = {"flip": True, "shift": 4, "fill": recipe.fill}
         facts = {
             "model": str(design),
             "dataset": self.dataset,
             "recipe": recipe.name,
-            "training_examples": training
-            - PAPER_SETS["svhn"].held_out * (self.options["validate"] is True),
-            "test_examples": test,
+            "training_examples": data.training_examples - held_out,
+            "test_examples": data.test_examples,
             **asdict(recipe),
             **asdict(design),
             "augmentation": augmentation if self.options["augment"] else None,
@@ -120,32 +126,70 @@ class Row:
             "loaded_weights": None,
         }
         del facts["name"]
-        return _as_stored(facts)
+        return _round_trip_json(facts)
 
 
-def facts_of(history: History) -> dict[str, Any]:
-    """A run's settings and data. The number of test examples is known once it is complete."""
-    dataset = str(history.context.get("dataset")).removeprefix("tfds:")
-    facts = {"model": None, **history.settings, "dataset": dataset}
+def collect_facts(history: History) -> dict[str, Any]:
+    """Gather all that decides which row a run belongs to.
+
+    Args:
+        history: The run.
+
+    Returns:
+        Its settings, its `products`, and as `dataset` the papers' data set that it used, or None. A
+        complete run also has `test_examples`.
+    """
+    context = history.context
+    # Version 0.2.0 recorded only the data set's name.
+    paper_set = context.get("paper_set", find_paper_set(str(context.get("dataset"))))
+    facts = {"model": None, **history.settings, "dataset": paper_set}
+    facts["products"] = _find_products(history)
+    if facts["products"] not in ROW_PRODUCTS:  # The run may have asked for more than it got.
+        facts["precision"] = facts["products"]
     if history.test:
         facts["test_examples"] = history.test.get("examples")
-    return _as_stored(facts)
+    return _round_trip_json(facts)
 
 
-def differences(facts: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
-    """The names of the `wanted` facts that a run contradicts. Older files lack newer settings."""
+def find_differences(facts: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    """Compare a run with what is wanted of it.
+
+    Args:
+        facts: The run's facts. One that is missing, as in an older file, is no difference.
+        wanted: The facts of a row or a job.
+
+    Returns:
+        The names of the facts that differ.
+    """
     return [name for name, value in wanted.items() if facts.get(name, value) != value]
 
 
-def nearest_row(history: History) -> tuple[Row | None, list[str]]:
-    """The most similar row with this run's model and data set, and how the run differs."""
-    facts = facts_of(history)
-    alike = [(row, differences(facts, row.facts)) for row in ROWS]
+def find_nearest_row(history: History) -> tuple[Row | None, list[str]]:
+    """Find the most similar row that has a run's model and data set.
+
+    Args:
+        history: The run.
+
+    Returns:
+        That row or None, and the names of the facts in which the run differs from it.
+    """
+    facts = collect_facts(history)
+    if facts.get("precision") in ROW_PRODUCTS:  # Either fills a row, whose cell then names it.
+        del facts["precision"]
+    alike = [(row, find_differences(facts, row.facts)) for row in ROWS]
     alike = [(row, names) for row, names in alike if not {"model", "dataset"} & {*names}]
     return min(alike, key=lambda pair: len(pair[1])) if alike else (None, [])
 
 
 def find_row(name: str) -> Row:
+    """Look up a row, or refuse its name and suggest similar ones.
+
+    Args:
+        name: Such as `L40-k12-C10+`, in any letter case.
+
+    Returns:
+        The row.
+    """
     rows = {row.name.lower(): row for row in ROWS}
     if name.lower() in IMAGENET:
         raise UserError(f"{name} cannot be run as its row: no recipe has ImageNet's schedule")
@@ -156,11 +200,28 @@ def find_row(name: str) -> Row:
     return rows[name.lower()]
 
 
-def _as_stored(facts: dict[str, Any]) -> dict[str, Any]:
-    return dict(json.loads(json.dumps(facts)))  # Tuples become lists.
+def _find_products(history: History) -> str:
+    """Tell in which type a run really multiplied.
+
+    Version 0.2.0 did not record that. It left its "float32" products to JAX's default, which is
+    TF32 on a GPU and bfloat16 on a TPU.
+    """
+    if "products" in history.context:
+        return str(history.context["products"])
+    hardware = str(history.context.get("hardware", ""))
+    if history.settings.get("precision") == "bfloat16" or "TPU" in hardware:
+        return "bfloat16"
+    if "CPU device" in hardware:
+        return "float32"
+    return "tf32" if hardware else "unknown"
 
 
-def _rows() -> Iterator[Row]:
+def _round_trip_json(facts: dict[str, Any]) -> dict[str, Any]:
+    """Give facts the types that they have when read from a file, where tuples are lists."""
+    return dict(json.loads(json.dumps(facts)))
+
+
+def _list_rows() -> Iterator[Row]:
     for (model, depth, growth_rate), errors in _DENSENETS.items():
         for (column, (_, augmented)), error in zip(COLUMNS.items(), errors, strict=True):
             if error is None:
@@ -178,4 +239,4 @@ def _rows() -> Iterator[Row]:
         yield Row(name, model, {"dropout": dropout}, column, "wrn", error, second_hand)
 
 
-ROWS = tuple(_rows())
+ROWS = tuple(_list_rows())

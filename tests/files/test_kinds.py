@@ -34,7 +34,7 @@ CHECKPOINT = TESTS / "training/saving/version1_checkpoint.npz"
 HISTORY = TESTS / "training/saving/version1_history.npz"
 SHARES = np.random.default_rng(0).dirichlet([1, 1, 1], 3)
 RANKED = Predictions(["a.png", "b,\n.png", "=c"], PETS.names, SHARES, top_k=2)
-SCORED = Evaluation(PETS, SHARES, np.arange(3), {})
+SCORED = Evaluation(PETS, SHARES.argmax(1), np.arange(3), {}, lambda: SHARES)
 
 
 @pytest.fixture(scope="module")
@@ -138,7 +138,7 @@ def test_every_layout_of_predictions_is_recognised(change, name, tmp_path):
 
 @pytest.mark.parametrize("task", [MultiLabel(PETS.names), Regression(PETS.names)])
 def test_every_tasks_report_is_recognised(task, tmp_path):
-    Evaluation(task, SHARES, np.eye(3), {}).save_report(tmp_path / "r.csv")
+    Evaluation(task, SHARES, np.eye(3), {}, lambda: SHARES).save_report(tmp_path / "r.csv")
     assert identify(locate(tmp_path / "r.csv")) is Kind.REPORT
 
 

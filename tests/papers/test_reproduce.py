@@ -15,9 +15,10 @@ from densenet_jax.data.description import InputFormat
 from densenet_jax.data.examples import Examples, RawDataset
 from densenet_jax.data.named.registry import NAMED
 from densenet_jax.papers.comparison import compare
-from densenet_jax.papers.published import ROWS, find_row, nearest_row
+from densenet_jax.papers.published import ROWS, find_nearest_row, find_row
 from densenet_jax.training import plan as planning
 from densenet_jax.training.context import describe_context
+from tests.weights.models import random_model
 
 SIZES = {"cifar10": (50_000, 10_000), "cifar100": (50_000, 10_000), "svhn": (604_388, 26_032)}
 ROW = "L40-k12-C10+"
@@ -76,7 +77,7 @@ def test_each_printed_command_and_each_job_is_a_run_of_its_row(command, runs):
     assert not Path("results").exists()
     for row in ROWS:
         command(*shlex.split(line_of(out.partition("Commands:")[2], row.name))[1:])
-        assert nearest_row(runs[-1]) == (row, [])
+        assert find_nearest_row(runs[-1]) == (row, [])
         assert row.facts.keys() - runs[-1].settings.keys() == {"dataset", "test_examples"}
         dn.reproduce(row.name, results=row.name)
         assert runs[-1].settings == runs[-2].settings
@@ -87,8 +88,8 @@ def test_the_originals_commands_fill_their_rows(command, runs):
     command("train", "--formulation", "standard", "--save-errors", "results/a")
     command("train", "--no-augment", "--dropout", 0.2, "--seed", 2, "--save-errors", "results/b")
     out = command("reproduce")
-    assert line_of(out, ROW) == "5.24 5.4 5.00 (1 seed)"
-    assert line_of(out, "L40-k12-C10") == "7.00 6.5 7.00 (1 seed)"
+    assert line_of(out, ROW) == "5.24 5.4 5.00 (1 seed, float32)"
+    assert line_of(out, "L40-k12-C10") == "7.00 6.5 7.00 (1 seed, float32)"
     assert line_of(out, "L40-k12-SVHN") == "*1.79 not yet run"
 
 
@@ -98,7 +99,7 @@ def test_finished_seeds_are_skipped_and_counted_once_whatever_their_names(comman
     runs[0].save("results/second copy.npz")
     out = command("reproduce", ROW, "--seeds", 3)
     assert [run.settings["seed"] for run in runs] == [0, 1, 2]
-    assert line_of(out, ROW) == "5.24 5.4 6.00 +- 1.00 (3 seeds)"
+    assert line_of(out, ROW) == "5.24 5.4 6.00 +- 1.00 (3 seeds, float32)"
     assert "repeats seed 0" in out
 
 
@@ -143,6 +144,65 @@ def test_unfinished_foreign_and_broken_files_fill_no_row(command, runs):
     assert out.count("not yet run") == len(ROWS)
     for label in (f"unfinished {ROW}", "5.40% after 300 epochs; the file holds no", r"\x1bbroken"):
         assert label in out
+
+
+def save_run(name, error=0.05, seed=0, precision="float32", **context):
+    """Write the history of a complete run of ROW into the folder `results`."""
+    settings = find_row(ROW).facts | {"seed": seed, "precision": precision}
+    parts = np.ones((300, 2)), ("training loss", "L2 loss"), *np.ones((2, 300))
+    test = {"examples": 10_000, "error": error}
+    Path("results").mkdir(exist_ok=True)
+    dn.History(*parts, settings, {"dataset": "cifar10"} | context, test).save(f"results/{name}")
+
+
+@pytest.mark.parametrize(
+    ("context", "cell"),
+    [
+        ({"products": "float32", "hardware": "8 x TPU v4"}, "5.00 (1 seed, float32)"),
+        ({"products": "float32", "precision": "tf32"}, "5.00 (1 seed, float32)"),
+        ({"products": "tf32", "precision": "tf32"}, "5.00 (1 seed, tf32)"),
+        ({"products": "bfloat16"}, "not yet run"),
+        ({"products": "float32", "paper_set": None}, "not yet run"),
+        ({"products": "float32", "paper_set": "cifar10", "dataset": "x"}, "5.00 (1 seed, float32)"),
+        # Version 0.2.0 recorded only the hardware and the data set's name.
+        ({"hardware": "2 CPU devices (x86_64)"}, "5.00 (1 seed, float32)"),
+        ({"hardware": "2 CPU devices (x86_64)", "precision": "bfloat16"}, "not yet run"),
+        ({"hardware": "1 x NVIDIA H100", "dataset": "tfds:cifar10:3.0.2"}, "5.00 (1 seed, tf32)"),
+        ({"hardware": "8 x TPU v4"}, "not yet run"),
+        ({}, "not yet run"),
+    ],
+)
+def test_a_cell_names_the_true_products(command, context, cell):
+    save_run("a.npz", **context)
+    out = command("reproduce")
+    assert line_of(out, ROW) == f"5.24 5.4 {cell}"
+    assert ("a.npz: test error 5.00%" in out) == (cell == "not yet run")
+
+
+def test_seeds_of_different_products_are_averaged_apart(command):
+    save_run("a.npz", 0.06, 0, "tf32", products="tf32")
+    save_run("b.npz", 0.08, 1, "tf32", products="tf32")
+    assert dn.reproduce().errors == {ROW: {"0": 0.06, "1": 0.08}}
+    save_run("c.npz", 0.05, 0, products="float32")
+    cell = "5.00 (1 seed, float32); 7.00 +- 1.41 (2 seeds, tf32)"
+    assert line_of(command("reproduce"), ROW) == f"5.24 5.4 {cell}"
+    assert dn.reproduce().errors == {ROW: {"0": 0.05}}
+
+
+def test_an_old_gpu_run_is_finished_and_an_old_tpu_run_is_not(command, runs):
+    save_run(f"{ROW}_seed-0.npz", hardware="1 x NVIDIA H100")
+    command("reproduce", ROW)
+    command("reproduce", ROW, "--precision", "tf32")
+    save_run(f"{ROW}_seed-0.npz", hardware="8 x TPU v4")
+    assert "rename it" in command("reproduce", ROW, status=2)
+    assert not runs
+
+
+def test_weights_without_a_history_stop_all_jobs_before_the_first(command, runs):
+    Path("results/weights").mkdir(parents=True)
+    dn.Model(random_model()).save(f"results/weights/{ROW}_seed-1.npz")
+    assert "move it away" in command("reproduce", ROW, "--seeds", 2, status=2)
+    assert not runs
 
 
 def test_refusals(command, runs):

@@ -17,7 +17,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFor
 from densenet_jax.errors import UserError
 from densenet_jax.files.kinds import Kind, check_output
 from densenet_jax.files.paths import PathLike
-from densenet_jax.papers.published import Row, find_row, nearest_row
+from densenet_jax.papers.published import Row, find_nearest_row, find_row
 from densenet_jax.reports.figures.style import (
     FONT_SIZE,
     INK,
@@ -128,7 +128,7 @@ def _draw(labels: list[str], runs: list[History], extra: Row | None) -> Figure:
     if len(runs) > 10:
         colors = colormaps["turbo"](np.linspace(0.05, 0.95, len(runs)))
     rows: dict[Row, Any] = {extra: "black"} if extra else {}
-    for (row, changed), color in zip(map(nearest_row, runs), colors, strict=True):
+    for (row, changed), color in zip(map(find_nearest_row, runs), colors, strict=True):
         if row and not changed:
             rows.setdefault(row, color)
 

@@ -24,7 +24,8 @@ def history(metric="error", **settings):
     columns = ("training loss", "L2 loss", "validation loss", f"validation {metric}")
     errors, rates = np.linspace(0.9, 0.1, 12).reshape(3, 4), np.array([0.1, 0.1, 0.01])
     settings = find_row("L40-k12-C10+").facts | settings
-    return dn.History(errors, columns, rates, np.ones(3), settings, {"dataset": "cifar10"})
+    context = {"paper_set": "cifar10", "products": "float32"}
+    return dn.History(errors, columns, rates, np.ones(3), settings, context)
 
 
 def lines(figure, panel, label):
