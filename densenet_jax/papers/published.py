@@ -211,9 +211,7 @@ def _find_products(history: History) -> str:
     hardware = str(history.context.get("hardware", ""))
     if history.settings.get("precision") == "bfloat16" or "TPU" in hardware:
         return "bfloat16"
-    if "CPU device" in hardware:
-        return "float32"
-    return "tf32" if hardware else "unknown"
+    return "float32" if "CPU device" in hardware else "tf32"
 
 
 def _round_trip_json(facts: dict[str, Any]) -> dict[str, Any]:

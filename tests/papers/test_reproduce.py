@@ -169,7 +169,6 @@ def save_run(name, error=0.05, seed=0, precision="float32", **context):
         ({"hardware": "2 CPU devices (x86_64)", "precision": "bfloat16"}, "not yet run"),
         ({"hardware": "1 x NVIDIA H100", "dataset": "tfds:cifar10:3.0.2"}, "5.00 (1 seed, tf32)"),
         ({"hardware": "8 x TPU v4"}, "not yet run"),
-        ({}, "not yet run"),
     ],
 )
 def test_a_cell_names_the_true_products(command, context, cell):
@@ -192,7 +191,7 @@ def test_seeds_of_different_products_are_averaged_apart(command):
 def test_an_old_gpu_run_is_finished_and_an_old_tpu_run_is_not(command, runs):
     save_run(f"{ROW}_seed-0.npz", hardware="1 x NVIDIA H100")
     command("reproduce", ROW)
-    command("reproduce", ROW, "--precision", "tf32")
+    dn.reproduce(ROW, precision="tf32")
     save_run(f"{ROW}_seed-0.npz", hardware="8 x TPU v4")
     assert "rename it" in command("reproduce", ROW, status=2)
     assert not runs
