@@ -6,7 +6,13 @@ import pytest
 
 from densenet_jax.architectures import architecture
 from densenet_jax.networks import build_network
-from tests.oracles.comparing import OUTPUTS, assert_close, disturbed_variables
+from tests.oracles.comparing import (
+    OUTPUTS,
+    apply_network,
+    as_users_run,
+    assert_close,
+    make_variables,
+)
 
 torch = pytest.importorskip("torch")
 torch_models = pytest.importorskip("benchmarks.torch_models")
@@ -40,7 +46,7 @@ SMALL = [
 
 def twins(design, shape):
     """Variables, and the PyTorch module that holds them."""
-    variables = disturbed_variables(design, shape)
+    variables = make_variables(design, shape)
     module = torch_models.build(design, shape, OUTPUTS)
     torch_models.load_variables(module, variables)
     return variables, module
@@ -65,7 +71,8 @@ def test_outputs_gradients_and_running_statistics(design, shape, formulation):
         results = {"trained": trained, "evaluated": network.apply(state, x), **changed}
         return (trained * direction).sum(), results
 
-    gradients, results = jax.jit(jax.grad(loss, has_aux=True))(variables["params"])
+    with as_users_run(network):
+        gradients, results = jax.jit(jax.grad(loss, has_aux=True))(variables["params"])
 
     evaluated = module.eval()(torch_x)
     trained = module.train()(torch_x)
@@ -84,7 +91,7 @@ def test_densenet121_outputs(formulation):
     design, shape = architecture("densenet121"), (29, 29, 3)
     variables, module = twins(design, shape)
     x, torch_x = examples(2, shape)
-    outputs = jax.jit(build_network(design, OUTPUTS, formulation).apply)(variables, x)
+    outputs = apply_network(build_network(design, OUTPUTS, formulation), variables, x)
     assert_close(outputs, module.eval()(torch_x).detach().numpy())
 
 

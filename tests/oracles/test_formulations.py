@@ -1,5 +1,6 @@
 """The fast formulation computes the standard one's function, however it lays the work out."""
 
+import re
 from functools import partial
 from unittest import mock
 
@@ -22,7 +23,14 @@ from densenet_jax.ops.dropout import drop, example_seeds, layer_seed, pixel_seed
 from densenet_jax.ops.pooling import max_pool
 from densenet_jax.runtime import inference
 from densenet_jax.runtime.inference import Runner
-from tests.oracles.comparing import OUTPUTS, assert_close, disturbed_variables
+from tests.oracles.comparing import (
+    OUTPUTS,
+    apply_network,
+    as_users_run,
+    assert_close,
+    make_variables,
+    on_the_cpu,
+)
 
 
 def results(network, variables, x, mask):
@@ -35,9 +43,11 @@ def results(network, variables, x, mask):
         found = {"trained": trained * mask[:, None], "evaluated": network.apply(state, x), **moved}
         return (trained * direction).sum(), found
 
-    quickly = {"xla_backend_optimization_level": 0}  # Compiling is all of these tests' time.
+    # Compiling is all of these tests' time. A GPU still gets the options that users get.
+    quickly = {"xla_backend_optimization_level": 0} if jax.default_backend() == "cpu" else None
     differentiate = jax.jit(jax.grad(loss, (0, 1), has_aux=True), compiler_options=quickly)
-    return differentiate(variables["params"], x)
+    with as_users_run(network):
+        return jax.device_get(differentiate(variables["params"], x))
 
 
 @st.composite
@@ -68,10 +78,11 @@ def densenets(draw):
 @example((architecture(blocks=(3, 2), growth_rate=3, dropout=0.2), (8, 6, 3)), 5, 100, True, "cpu")
 @example((architecture("densenet-bc", depth=16, dropout=0.2), (8, 4, 1)), 4, 64, True, "cpu")
 @example((architecture("densenet-bc", blocks=(2, 1), dropout=0.2), (5, 6, 2)), 3, 1, False, "gpu")
+@example((architecture(blocks=(3, 2), growth_rate=3, dropout=0.2), (8, 6, 3)), 5, 1, True, "gpu")
 @example((architecture("wrn-10-1", dropout=0.3), (8, 7, 3)), 5, 120, False, "cpu")
 def test_outputs_gradients_and_running_statistics(model, examples, tile_pixels, stacked, platform):
     design, shape = model
-    variables = disturbed_variables(design, shape)
+    variables = make_variables(design, shape)
     x = np.random.default_rng(3).standard_normal((examples, *shape), np.float32)
     mask = np.float32(np.arange(examples) < max(3, examples - 1))
     # The oracle takes none of the CPU's special paths, even in its convolutions.
@@ -130,18 +141,21 @@ def assert_same_convolution(ours, x, kernel, stride=1):
         return y, pull_back(jax.numpy.sin(y))
 
     functions = ours, partial(convolve, stride=stride)
-    assert_close(*jax.jit(lambda *operands: [found(f, *operands) for f in functions])(x, kernel))
+    with on_the_cpu():
+        both = jax.jit(lambda *operands: [found(f, *operands) for f in functions])(x, kernel)
+    assert_close(*both)
 
 
 @pytest.mark.parametrize(
     "design", [architecture("densenet-bc", blocks=(2, 2)), architecture("wrn-10-1")], ids=str
 )
 def test_weights_arranged_once_give_the_same_outputs(design):
-    network, variables = build_network(design, OUTPUTS), disturbed_variables(design, (8, 8, 1))
+    network = build_network(design, OUTPUTS).clone(platform="cpu")  # Only a CPU arranges them.
+    variables = make_variables(design, (8, 8, 1))
     x = np.random.default_rng(0).standard_normal((2, 8, 8, 1), np.float32)
-    outputs, kept = jax.jit(partial(network.apply, mutable=ARRANGED))(variables, x)
+    outputs, kept = apply_network(network, variables, x, mutable=ARRANGED)
     assert kept[ARRANGED]
-    assert_close(jax.jit(network.apply)(variables | kept, x), outputs, 1e-6)
+    assert_close(apply_network(network, variables | kept, x), outputs, 1e-6)
     assert ARRANGED not in jax.eval_shape(network.init, jax.random.key(0), x)
 
 
@@ -152,7 +166,7 @@ def test_weights_arranged_once_give_the_same_outputs(design):
 def test_arranged_weights_are_ignored_for_another_layout_and_in_training(model, height, train):
     design = architecture(model, depth=10)
     network = build_network(design, OUTPUTS).clone(platform="cpu")
-    variables, x = disturbed_variables(design, (6, 4, 1)), np.zeros((2, 6, 4, 1), np.float32)
+    variables, x = make_variables(design, (6, 4, 1)), np.zeros((2, 6, 4, 1), np.float32)
     kept = jax.eval_shape(lambda: network.apply(variables, x, mutable=ARRANGED)[1])
 
     def program(variables):
@@ -168,20 +182,18 @@ def test_arranged_weights_are_ignored_for_another_layout_and_in_training(model, 
 @pytest.mark.parametrize(
     ("changes", "shape"),
     [
-        (
-            {"stem": "imagenet", "stem_channels": 5},
-            (80, 56, 3),
-        ),  # Two phases alone, four in a pair.
+        # This is large enough for a CPU to lay one example out differently from two.
+        ({"stem": "imagenet", "stem_channels": 5}, (80, 56, 3)),
         ({"stem": "imagenet"}, (22, 2)),
         ({"pooling": "flatten"}, (4, 6, 1)),
     ],
 )
 def test_an_example_gets_the_standard_outputs_alone_and_among_others(changes, shape):
     design = architecture("densenet-bc", blocks=(2, 1), growth_rate=3, **changes)
-    variables, unscaled = disturbed_variables(design, shape), Normalization((0.0,), (1.0,))
+    variables, unscaled = make_variables(design, shape), Normalization((0.0,), (1.0,))
     x = np.random.default_rng(0).standard_normal((3, *shape), np.float32)
     standard = build_network(design, OUTPUTS, "standard").clone(platform="gpu")
-    expected = jax.jit(standard.apply)(variables, x)
+    expected = apply_network(standard, variables, x)
     runner, reports = Runner(build_network(design, OUTPUTS), variables, unscaled), []
     found = runner(inference.outputs, x, lambda *done: reports.append(done), np.array([2]))
     assert reports == [(1, 1)]
@@ -193,7 +205,7 @@ def test_a_nan_stays_in_its_own_example():
     design, shape = architecture("densenet-bc", blocks=(2, 1), growth_rate=3), (16, 16, 1)
     x = np.ones((3, *shape), np.float32)
     x[1, 3, 4] = np.nan
-    found = jax.jit(build_network(design, OUTPUTS).apply)(disturbed_variables(design, shape), x)
+    found = apply_network(build_network(design, OUTPUTS), make_variables(design, shape), x)
     assert np.isnan(found).any(1).tolist() == [False, True, False]
 
 
@@ -208,10 +220,10 @@ def test_max_pool_is_the_compilers_own(shape):
 
 def test_bfloat16_keeps_float32_weights_statistics_and_outputs():
     design, shape = architecture("densenet-bc", blocks=(2, 1), growth_rate=4), (8, 8, 3)
-    variables = disturbed_variables(design, shape)
+    variables = make_variables(design, shape)
     x, mask = np.random.default_rng(3).standard_normal((8, *shape), np.float32), np.ones(8)
     exact, rounded, textbook = (
-        results(build_network(design, OUTPUTS, *how), variables, x, mask)
+        results(build_network(design, OUTPUTS, *how).clone(platform="cpu"), variables, x, mask)
         for how in [("standard", "float32"), ("fast", "bfloat16"), ("standard", "bfloat16")]
     )
     assert {leaf.dtype for leaf in jax.tree.leaves(rounded)} == {np.dtype("float32")}
@@ -222,6 +234,46 @@ def test_bfloat16_keeps_float32_weights_statistics_and_outputs():
         return np.linalg.norm(ravel_pytree(found[0][0])[0] - ravel_pytree(exact[0][0])[0])
 
     assert 0 < gradient_error(rounded) < gradient_error(textbook)
+
+
+# TF32 keeps 11 bits of each operand, and bfloat16 keeps 8. The first limit is on the largest error
+# of any output or statistic. The second is on the error of the whole gradient, relative to its
+# length, and is wider because rounding moves some activations across ReLU's kink. Emulated on a
+# CPU by cutting the operands short, which is the worst way to round, TF32 errs by 0.004 and 0.015.
+@pytest.mark.parametrize(
+    ("precision", "limit", "gradient_limit"), [("tf32", 0.01, 0.05), ("bfloat16", 0.02, 0.2)]
+)
+def test_an_accelerators_rounded_products_stay_near_float32(precision, limit, gradient_limit):
+    # The channels are multiples of 8, without which a GPU may leave its tensor cores unused.
+    design, shape = architecture("densenet-bc", blocks=(2, 1), growth_rate=8), (8, 8, 8)
+    variables = make_variables(design, shape)
+    x, mask = np.random.default_rng(3).standard_normal((8, *shape), np.float32), np.ones(8)
+    (exact_gradients, exact), (gradients, rounded) = (
+        results(build_network(design, OUTPUTS, *how).clone(platform="gpu"), variables, x, mask)
+        for how in [("standard", "float32"), ("fast", precision)]
+    )
+    assert_close(rounded, exact, limit)
+    found, expected = (ravel_pytree(each[0])[0] for each in (gradients, exact_gradients))
+    assert np.linalg.norm(found - expected) < gradient_limit * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("formulation", ["fast", "standard"])
+@pytest.mark.parametrize("model", ["densenet-bc", "wrn-10-1"])
+@pytest.mark.parametrize(("precision", "asked"), [("float32", "HIGHEST"), ("tf32", "HIGH")])
+def test_every_product_asks_an_accelerator_for_its_precision(precision, asked, model, formulation):
+    """A CPU computes both precisions alike, so this reads the request from the program."""
+    design, shape = architecture(model, depth=10), (8, 8, 3)
+    network = build_network(design, OUTPUTS, formulation, precision).clone(platform="gpu")
+    x = np.zeros((2, *shape), np.float32)
+
+    def loss(variables):
+        return network.apply(variables, x, True, mutable="batch_stats")[0].sum()
+
+    with as_users_run(network):
+        program = jax.jit(jax.grad(loss)).lower(make_variables(design, shape)).as_text()
+    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", program)
+    assert len(products) > 10
+    assert all(len(re.findall(rf"\b{asked}\b", product)) == 2 for product in products)
 
 
 def test_dropout_drops_its_share_independently():

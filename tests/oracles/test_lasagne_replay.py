@@ -8,6 +8,7 @@ import pytest
 
 import densenet_jax as dn
 from densenet_jax.cli.main import main
+from tests.oracles.comparing import count_devices
 
 RUNS = Path(__file__).parent / "lasagne"
 
@@ -16,7 +17,7 @@ RUNS = Path(__file__).parent / "lasagne"
 @pytest.mark.parametrize("case", ["fast_L10_k4", "standard_L10_k4"])
 def test_every_epoch_has_the_originals_losses(case, formulation, tmp_path):
     folder, errors, weights = RUNS / case, tmp_path / "errors.npz", tmp_path / "weights.npz"
-    flags = "--recipe lasagne --no-augment --validate-test --epochs 8 --devices 2"
+    flags = f"--recipe lasagne --no-augment --validate-test --epochs 8 --devices {count_devices()}"
     files = {
         "dataset": folder / "data.npz",
         "load-weights": folder / "initial.npz",

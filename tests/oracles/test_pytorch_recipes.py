@@ -7,6 +7,7 @@ import pytest
 import densenet_jax as dn
 from densenet_jax.training.optimizers import optimizer
 from densenet_jax.training.state import Flat
+from tests.oracles.comparing import count_devices
 
 torch = pytest.importorskip("torch")
 torch_models = pytest.importorskip("benchmarks.torch_models")
@@ -31,7 +32,9 @@ def test_ten_steps_across_the_rate_drops(design, recipe, decay, drops, factor):
     rng = np.random.default_rng(0)
     x, y = rng.integers(256, size=(12, 8, 8, 3), dtype=np.uint8), np.arange(12) % 3
     start = Start()  # The data is one batch, so its order does not matter.
-    run = dn.fit(design, (x, y), recipe=recipe, epochs=STEPS, devices=2, observer=start)
+    run = dn.fit(
+        design, (x, y), recipe=recipe, epochs=STEPS, devices=count_devices(), observer=start
+    )
 
     module = torch_models.build(design, x.shape[1:], 3).double()
     torch_models.load_variables(module, start.variables)
