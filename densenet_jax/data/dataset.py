@@ -1,4 +1,4 @@
-"""The one type that every source of data becomes."""
+"""`Dataset`, the one type that every source of data becomes, and its parts."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -16,34 +16,57 @@ class Stream(ABC):
 
     shape: tuple[int, ...]  # [examples, *spatial, channels], as an array's.
     dtype: np.dtype
-    varies: bool = False  # Whether the source itself may give an example differently each time.
+    varies: bool = False  # Whether the source has random transforms of its own.
 
     def __len__(self) -> int:
         return self.shape[0]
 
     @abstractmethod
     def read(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> np.ndarray:
-        """The examples at `indices`. With a uint32 seed for each, the source's own augmentation."""
+        """Read some examples.
+
+        Args:
+            indices: Their positions [count].
+            seeds: One uint32 for each, to apply the source's own augmentation. None applies none.
+
+        Returns:
+            The raw examples [count, *spatial, channels].
+        """
 
     @abstractmethod
     def __getitem__(self, indices: np.ndarray) -> Self:
-        """The stream of just these examples. Nothing is read."""
+        """Select examples without reading them."""
 
     @abstractmethod
     def fingerprint(self) -> bytes:
-        """Changes when the examples do, so that a run never resumes on other data."""
+        """Summarise the examples, so that a run is never resumed on other data.
+
+        Returns:
+            A digest that changes when the examples do.
+        """
 
 
 Inputs = np.ndarray | Stream
 
 
 def read(inputs: Inputs, indices: np.ndarray, seeds: np.ndarray | None = None) -> np.ndarray:
-    """The raw examples [indices, *spatial, channels]."""
+    """Read some examples of an array or a stream.
+
+    Args:
+        inputs: All the examples.
+        indices: The positions [count] of those to read.
+        seeds: As for `Stream.read`. An array ignores them.
+
+    Returns:
+        The raw examples [count, *spatial, channels].
+    """
     return inputs.read(indices, seeds) if isinstance(inputs, Stream) else inputs[indices]
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
+    """The training, validation or test examples. Indexing it with positions selects some."""
+
     inputs: Inputs  # Raw, uint8 or float32: [examples, *spatial, channels].
     targets: np.ndarray  # As the data set's task describes them.
 
@@ -56,24 +79,26 @@ class Split:
 
 @dataclass(frozen=True)
 class Augmentation:
-    """What is done on the device to each normalised training example."""
+    """What is done on the device to each training example, after it has been standardised."""
 
-    flip: bool = False  # Mirror the last spatial axis half the time.
-    shift: int = 0  # Move by -shift..+shift along every spatial axis.
-    fill: Literal["zero", "reflect"] = "zero"
+    flip: bool = False  # Whether to mirror the last spatial axis of half the examples.
+    shift: int = 0  # The most places to move an example, either way, along each spatial axis.
+    fill: Literal["zero", "reflect"] = "zero"  # What fills the places that a shift leaves empty.
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """Examples in splits, with the task that their targets pose and the format of their inputs."""
+
     name: str  # "cifar10", "digits", "tfds:NAME", a path, or "arrays".
     task: Task
     format: InputFormat
-    train: Split  # All the examples of a source that has no splits.
+    train: Split  # For a source without splits, this holds all its examples.
     test: Split | None = None
     validation: Split | None = None
     augmentation: Augmentation = Augmentation()  # What suits this data when augmentation is on.
     augment_by_default: bool = False
-    notes: tuple[str, ...] = ()  # What the user should know about the reading: skipped files, say.
+    notes: tuple[str, ...] = ()  # What the user should be told, such as which files were skipped.
     separate_columns: bool = False  # Whether each example is a row of features, not a signal.
     # The absolute path of every file that it was read from, so that no output replaces one.
     files: tuple[str, ...] = field(default=(), repr=False)

@@ -13,13 +13,14 @@ class InputFormat:
     """How a file or a table's row becomes a raw array. Pictures are on a scale of 0 to 255."""
 
     shape: tuple[int, ...]  # [*spatial, channels]
-    # A picture's short side is scaled to this, and its centre cut out. None: to cover `shape`.
+    # A picture is scaled so that its short side has this length, and then its centre is cut out.
+    # With None, it is scaled until it just covers `shape`.
     short_side: int | None = None
     interpolation: Literal["bicubic", "bilinear"] = "bicubic"
     columns: tuple[str, ...] = ()  # A table's input columns in order, if it had a header.
-    target_columns: tuple[str, ...] = ()  # Likewise its targets.
+    target_columns: tuple[str, ...] = ()  # A table's target columns, by name or number.
     stretch: bool = False  # Whether series of any length are resampled to `shape`.
-    pixels: bool = True  # False if the values have a scale of their own, which no picture shares.
+    pixels: bool = True  # Whether the values are on the pictures' scale of 0 to 255.
 
     @property
     def takes_pictures(self) -> bool:
@@ -29,18 +30,31 @@ class InputFormat:
 
 @dataclass(frozen=True)
 class Normalization:
-    """Per channel, in the units of the raw arrays."""
+    """The mean and standard deviation of each channel, in the units of the raw arrays."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
-    by_column: bool = False  # Per column instead, for rows [columns, 1] of separate features.
+    by_column: bool = False  # Whether there is a pair for each column of a row of features instead.
 
     def __call__(self, raw: Any) -> Any:
-        """Standardise a NumPy or JAX array [..., channels], to float32."""
+        """Standardise inputs.
+
+        Args:
+            raw: A NumPy or JAX array [..., channels].
+
+        Returns:
+            A float32 array of the same shape and library.
+        """
         return standardize(raw, self.as_array())
 
     def as_array(self) -> np.ndarray:
-        """[2, channels] or [2, columns, 1]. As an argument, it lets programs be reused."""
+        """Pack the statistics for `standardize`.
+
+        A compiled program takes this array as an argument, so it can be reused for other data.
+
+        Returns:
+            The means and the standard deviations: [2, channels], or [2, columns, 1] by column.
+        """
         array = np.array(np.broadcast_arrays(self.mean, self.std), np.float32)
         return array[..., None] if self.by_column else array
 
@@ -56,4 +70,13 @@ class DataDescription:
 
 
 def standardize(raw: Any, mean_and_std: Any) -> Any:
+    """Subtract the mean and divide by the standard deviation.
+
+    Args:
+        raw: A NumPy or JAX array [..., channels].
+        mean_and_std: As `Normalization.as_array` returns them.
+
+    Returns:
+        A float32 array of the same shape and library.
+    """
     return (raw.astype(np.float32) - mean_and_std[0]) / mean_and_std[1]

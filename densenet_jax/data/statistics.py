@@ -8,8 +8,8 @@ import numpy as np
 from densenet_jax.data.dataset import Inputs, Stream, read
 from densenet_jax.data.description import Normalization
 
-CHUNK_VALUES = 1 << 18  # Stays in the processor's cache.
-STREAM_SAMPLE = 512
+CHUNK_VALUES = 1 << 18  # A chunk of this size stays in the processor's cache.
+STREAM_SAMPLE = 512  # Examples.
 
 CIFAR10_NORMALIZATION = Normalization(
     mean=(125.306918046875, 122.950394140625, 113.86538318359375),
@@ -18,11 +18,19 @@ CIFAR10_NORMALIZATION = Normalization(
 
 
 def measure_normalization(inputs: Inputs, by_column: bool = False) -> Normalization:
-    """Exact for an array, and from a fixed sample of a stream. A constant channel gets std 1."""
+    """Measure the inputs' statistics: on all of an array, or on a fixed sample of a stream.
+
+    Args:
+        inputs: The raw training examples [examples, *spatial, channels].
+        by_column: Whether to measure each column of rows [columns, 1], rather than each channel.
+
+    Returns:
+        The statistics. A constant channel gets a standard deviation of 1.
+    """
     count, sums, squares = 0, 0.0, 0.0
     origin = None
-    for planes in _chunks(inputs, inputs.shape[1 if by_column else -1]):
-        # Measuring from a value of the data keeps a large offset from cancelling the variance.
+    for planes in _read_chunks(inputs, inputs.shape[1 if by_column else -1]):
+        # The first value is subtracted from all, or a large offset would round the variance away.
         origin = planes[:, 0].copy() if origin is None else origin
         planes -= origin[:, None]
         count += planes.shape[1]
@@ -34,8 +42,8 @@ def measure_normalization(inputs: Inputs, by_column: bool = False) -> Normalizat
     return Normalization(tuple(mean.tolist()), tuple(std.tolist()), by_column)
 
 
-def _chunks(inputs: Inputs, channels: int) -> Iterator[np.ndarray]:
-    """Fresh float64 arrays [channels, values]."""
+def _read_chunks(inputs: Inputs, channels: int) -> Iterator[np.ndarray]:
+    """Yield the values as float64 arrays [channels, values], which the caller may overwrite."""
     indices = np.arange(len(inputs))
     step = max(1, CHUNK_VALUES // math.prod(inputs.shape[1:]))
     if isinstance(inputs, Stream):

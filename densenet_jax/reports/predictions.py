@@ -15,7 +15,7 @@ from densenet_jax.files.npz import write_npz
 from densenet_jax.files.paths import PathLike, locate
 from densenet_jax.files.tables import Cells, write_csv
 from densenet_jax.model import Model
-from densenet_jax.reports.scores import likeliest
+from densenet_jax.reports.scores import find_likeliest
 from densenet_jax.runtime import inference
 
 MOST_PANELS = 8  # The most outputs that one heatmap shows.
@@ -48,7 +48,7 @@ class Predictions:
         yield ["input", *header, *["heatmap"] * bool(self.heatmaps)]
         for row, (name, values) in enumerate(zip(self.inputs, self.outputs, strict=True)):
             if self.top_k:
-                best = likeliest(values, self.top_k)
+                best = find_likeliest(values, self.top_k)
                 cells = [cell for i in best for cell in (self.names[i], float(values[i]))]
             else:
                 cells = values.tolist()

@@ -12,6 +12,7 @@ from sklearn import metrics
 import densenet_jax as dn
 from densenet_jax.data.named.registry import NAMED
 from densenet_jax.reports.evaluation import Evaluation
+from densenet_jax.runtime import scoring
 from densenet_jax.tasks import Classification, MultiLabel, Regression
 from tests.reports.reading import numbers, read_csv, texts
 from tests.weights.models import random_model
@@ -112,6 +113,31 @@ def test_each_class_names_its_commonest_mistake():
     ).report()
     assert report["mistaken_for"] == ["c", "", ""]
     assert_allclose(report["recall"], [0.5, 1, np.nan])
+
+
+def test_one_label_is_reported_as_a_label():
+    targets, scores = np.array([[1.0], [1], [0], [0]]), np.array([[0.9], [0.1], [0.8], [0.7]])
+    report = make_evaluation(MultiLabel(("a",)), scores, targets).report()
+    assert (report["examples"], report["predicted"], report["correct"]) == ([2], [3], [1])
+    assert_allclose([report["precision"], report["recall"], report["f1"]], [[1 / 3], [0.5], [0.4]])
+
+
+def test_predictions_that_are_not_finite_have_no_scores():
+    values, targets = np.array([[1, np.nan], [2, np.inf]]), np.array([[1.0, 1], [4, 4]])
+    report = make_evaluation(Regression(("a", "b")), values, targets).report()
+    assert_allclose([report["mae"], report["bias"]], [[1, np.nan], [-1, np.nan]])
+
+
+@pytest.mark.parametrize("task", ["classification", "multilabel", "regression"])
+def test_chunks_change_no_result(table, monkeypatch, task):
+    case, shown = table(task), []
+    whole = dn.evaluate(case.model, (case.x, case.y))
+    monkeypatch.setattr(scoring, "CHUNK_OUTPUTS", 8 * 3)
+    parts = dn.evaluate(case.model, (case.x, case.y), progress=lambda *counts: shown.append(counts))
+    assert shown == [(8, 24), (16, 24), (24, 24)]
+    assert parts.metrics == pytest.approx(whole.metrics, rel=1e-6)
+    assert_allclose(parts.answers, whole.answers, rtol=1e-5)
+    np.testing.assert_array_equal(parts.predictions, whole.predictions)
 
 
 def test_outcomes_of_labels():

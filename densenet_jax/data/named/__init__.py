@@ -1,1 +1,1 @@
-"""The data sets that are known by name, and their downloads."""
+"""The data sets that are known by name, and their downloads. `registry.py` lists them."""

@@ -15,7 +15,7 @@ import numpy as np
 from densenet_jax.data.dataset import Augmentation
 from densenet_jax.data.description import InputFormat
 from densenet_jax.data.examples import Examples, RawDataset
-from densenet_jax.data.named.downloads import Download, damaged
+from densenet_jax.data.named.downloads import Download, make_damage_error
 from densenet_jax.data.readers.arrays import join_pictures
 
 SHAPE = (32, 32, 3)
@@ -25,29 +25,40 @@ MAX_MEMBER_BYTES = 256 << 20
 
 @dataclass(frozen=True)
 class Cifar:
+    """The reader of one CIFAR data set. Its fields say where the two versions keep each part."""
+
     download: Download
     binary_folder: str
     python_folder: str
-    batches: dict[str, tuple[str, ...]]  # By split; the binary version's end in `.bin`.
-    batch_sizes: dict[str, int]
-    label_bytes: int  # The last of them is the label that we use.
-    names_file: str
-    python_meta: str
-    python_prefix: str  # Of the keys `labels` and `label_names`.
+    batches: dict[str, tuple[str, ...]]  # Each split's files. The binary version adds `.bin`.
+    batch_sizes: dict[str, int]  # The number of images in one file of each split.
+    label_bytes: int  # A binary record starts with so many labels, and we use the last.
+    names_file: str  # The file of class names in the binary version.
+    python_meta: str  # The same in the Python version.
+    python_prefix: str  # What the Python version puts before `labels` and `label_names`.
 
     def __call__(self, data_dir: Path) -> RawDataset:
+        """Read the data set, downloading it first if need be.
+
+        Args:
+            data_dir: The data folder.
+
+        Returns:
+            The training and test splits.
+        """
         path = self._locate(data_dir)
         try:
-            files = self._contents(path)
+            files = self._read_files(path)
             binary = self.names_file in files
-            classes = self._classes(files, binary)
+            classes = self._read_classes(files, binary)
             splits = {
-                split: self._split(path, files, split, binary, classes) for split in self.batches
+                split: self._read_split(path, files, split, binary, classes)
+                for split in self.batches
             }
         except KeyError as error:
-            raise damaged(path, f"it lacks {error}") from error
+            raise make_damage_error(path, f"it lacks {error}") from error
         except (OSError, EOFError, ValueError, tarfile.TarError, zlib.error) as error:
-            raise damaged(path, error) from error
+            raise make_damage_error(path, error) from error
         augmentation = Augmentation(flip=True, shift=4)
         raw = RawDataset(
             splits, InputFormat(SHAPE), augmentation=augmentation, augment_by_default=True
@@ -55,6 +66,7 @@ class Cifar:
         return raw.add_files(*(path / name for name in files) if path.is_dir() else [path])
 
     def _locate(self, data_dir: Path) -> Path:
+        """Return the first copy that the data folder has, or else download the binary archive."""
         folders = (self.binary_folder, self.python_folder)
         if data_dir.name in folders and data_dir.is_dir():
             return data_dir
@@ -62,8 +74,8 @@ class Cifar:
         copies = (data_dir / name for name in (*folders, *archives))
         return next(filter(Path.exists, copies), None) or self.download.fetch(data_dir)
 
-    def _contents(self, path: Path) -> dict[str, bytes]:
-        """The files that we need, by name. An archive is read in place and never extracted."""
+    def _read_files(self, path: Path) -> dict[str, bytes]:
+        """Return the content of the files that we need, by name. An archive is never extracted."""
         batches = [
             name + end for names in self.batches.values() for name in names for end in ("", ".bin")
         ]
@@ -81,14 +93,14 @@ class Cifar:
             stream.read(MAX_MEMBER_BYTES)  # gzip checks its CRC only at the very end.
         return files
 
-    def _classes(self, files: dict[str, bytes], binary: bool) -> tuple[str, ...]:
+    def _read_classes(self, files: dict[str, bytes], binary: bool) -> tuple[str, ...]:
         if binary:
             return tuple(files[self.names_file].decode().split())
         if self.python_meta not in files:
             raise KeyError(self.names_file)
         return tuple(_unpickle(files[self.python_meta])[f"{self.python_prefix}label_names"])
 
-    def _split(
+    def _read_split(
         self,
         path: Path,
         files: dict[str, bytes],
@@ -113,23 +125,26 @@ class Cifar:
         return Examples(f"{path} ({split})", join_pictures(images), labels.ravel(), classes)
 
 
-class _Pickled:
-    """Stands in for each NumPy class that a batch names, so that a pickle calls nothing real."""
+class _StandIn:
+    """Takes the place of each NumPy class that a batch names, so that a pickle can run no code."""
 
     def __init__(self, *arguments: object) -> None:
         self.array = np.empty(0, np.uint8)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        content = state[-1]  # An array's bytes; something else for a dtype.
+        content = state[-1]  # An array's state ends with its bytes. A dtype's does not.
         if isinstance(content, str | bytes):
             content = content.encode("latin-1") if isinstance(content, str) else content
             self.array = np.frombuffer(content, np.uint8)
 
 
 class _DataUnpickler(pickle.Unpickler):
+    """Refuses every class and function but the three that make a NumPy array."""
+
     def find_class(self, module: str, name: str) -> Any:
+        """Return the stand-in for those three."""
         if module.partition(".")[0] == "numpy" and name in ("_reconstruct", "ndarray", "dtype"):
-            return _Pickled
+            return _StandIn
         raise pickle.UnpicklingError(f"it asks to run {module}.{name}, which CIFAR never does")
 
 

@@ -12,6 +12,14 @@ TIMEOUT_SECONDS = 30
 
 
 def find_data_folder(chosen: PathLike | None) -> Path:
+    """Find the folder that keeps the named data sets.
+
+    Args:
+        chosen: The user's `--data-dir`, if any.
+
+    Returns:
+        That folder, else the one in `$DENSENET_JAX_DATA`, else one in the user's cache.
+    """
     if folder := chosen or os.environ.get(DATA_DIR_VARIABLE):
         return expand_home(folder)
     import platformdirs
@@ -21,15 +29,25 @@ def find_data_folder(chosen: PathLike | None) -> Path:
 
 @dataclass(frozen=True)
 class Download:
+    """One official file, and its checksum."""
+
     url: str
     sha256: str
 
     @property
     def name(self) -> str:
+        """The file's name in the data folder."""
         return self.url.rpartition("/")[2]
 
     def fetch(self, folder: Path) -> Path:
-        """The file in `folder`. Only a whole download with the right checksum gets its name."""
+        """Download the file, unless it is there. Only a download with the right checksum is kept.
+
+        Args:
+            folder: Where the file belongs.
+
+        Returns:
+            Its path.
+        """
         path = folder / self.name
         if path.is_file():
             return path
@@ -47,5 +65,14 @@ class Download:
         return path
 
 
-def damaged(path: Path, cause: object) -> UserError:
+def make_damage_error(path: Path, cause: object) -> UserError:
+    """Describe a data set's file that cannot be read.
+
+    Args:
+        path: The file.
+        cause: What is wrong with it.
+
+    Returns:
+        The error to raise.
+    """
     return UserError(f"{path} is damaged ({cause}); replace it, or delete it to download it again")

@@ -13,7 +13,7 @@ from densenet_jax.data.dataset import Augmentation
 from densenet_jax.data.description import InputFormat
 from densenet_jax.data.examples import Examples, RawDataset
 from densenet_jax.data.named.digits import DIGIT_NAMES
-from densenet_jax.data.named.downloads import Download, damaged
+from densenet_jax.data.named.downloads import Download, make_damage_error
 from densenet_jax.errors import UserError
 
 MAX_IDX_BYTES = 1 << 30
@@ -25,16 +25,27 @@ FILES = {
 
 @dataclass(frozen=True)
 class Mnist:
+    """The reader of one data set that is stored as MNIST is."""
+
     name: str
     url: str
-    checksums: dict[str, tuple[str, str]]  # As FILES.
+    checksums: dict[str, tuple[str, str]]  # One for each name in FILES.
     classes: tuple[str, ...]
     augmentation: Augmentation
-    # The two sets share their file names and sizes, but their first training labels differ.
+    # The other data set, and its first training labels. The two have the same file names and
+    # sizes, so only the labels show that a folder holds the wrong one.
     lookalike: str
     lookalike_labels: tuple[int, ...]
 
     def __call__(self, data_dir: Path) -> RawDataset:
+        """Read the data set, downloading it first if need be.
+
+        Args:
+            data_dir: The data folder.
+
+        Returns:
+            The training and test splits.
+        """
         folder = data_dir / self.name
         if not folder.is_dir() and (data_dir / FILES["train"][0]).is_file():
             folder = data_dir
@@ -59,10 +70,10 @@ def _read_idx(path: Path, axes: int) -> np.ndarray:
             magic, *shape = struct.unpack(f">{1 + axes}I", file.read(4 + 4 * axes))
             if magic != 0x800 + axes or math.prod(shape) > MAX_IDX_BYTES:
                 raise ValueError("its header is not MNIST's")
-            # One byte more reaches the end of the file, where gzip checks its CRC.
+            # Asking for one more byte makes gzip reach the end of the file and check its CRC.
             return np.frombuffer(file.read(math.prod(shape) + 1), np.uint8).reshape(shape)
     except (OSError, EOFError, ValueError, struct.error, zlib.error) as error:
-        raise damaged(path, error) from error
+        raise make_damage_error(path, error) from error
 
 
 MNIST = Mnist(

@@ -8,7 +8,7 @@ from densenet_jax.data.dataset import Augmentation
 from densenet_jax.data.description import InputFormat
 from densenet_jax.data.examples import Examples, RawDataset
 from densenet_jax.data.named.digits import DIGIT_NAMES
-from densenet_jax.data.named.downloads import Download, damaged
+from densenet_jax.data.named.downloads import Download, make_damage_error
 from densenet_jax.data.readers.arrays import join_pictures
 
 SHAPE = (32, 32, 3)
@@ -23,6 +23,14 @@ DOWNLOADS = {
 
 
 def read_svhn(data_dir: Path) -> RawDataset:
+    """Read the data set, downloading it first if need be.
+
+    Args:
+        data_dir: The data folder.
+
+    Returns:
+        The test split, and a training split of the `train` and `extra` files together.
+    """
     folder = data_dir if (data_dir / DOWNLOADS["train"].name).is_file() else data_dir / "svhn"
     paths = {part: download.fetch(folder) for part, download in DOWNLOADS.items()}
     splits = {}
@@ -41,9 +49,9 @@ def _read_mat(path: Path) -> tuple[np.ndarray, np.ndarray]:
         content = loadmat(path, variable_names=("X", "y"))
         images, labels = np.moveaxis(content["X"], -1, 0), content["y"].ravel()
     except Exception as error:  # SciPy has no one error for a broken file.
-        raise damaged(path, error) from error
+        raise make_damage_error(path, error) from error
     if images.shape != (len(labels), *SHAPE) or images.dtype != np.uint8:
-        raise damaged(path, f"its images are {images.dtype} of shape {images.shape}")
+        raise make_damage_error(path, f"its images are {images.dtype} of shape {images.shape}")
     if (wrong := np.flatnonzero(~np.isin(labels, range(1, 11)))).size:
-        raise damaged(path, f"row {wrong[0]} has the label {labels[wrong[0]]}")
+        raise make_damage_error(path, f"row {wrong[0]} has the label {labels[wrong[0]]}")
     return images, labels.astype(np.int32) % 10  # The digit 0 is stored as 10.

@@ -16,8 +16,8 @@ from densenet_jax.files.paths import PathLike, expand_home
 SPLITS = ("train", "validation", "test")
 
 
-class _Column:
-    """One feature of a data source's records, for several threads."""
+class _RecordField:
+    """One feature of a TFDS data source's records, which several threads may index at once."""
 
     def __init__(self, records: Any, key: str) -> None:
         self._records, self._key, self._lock = records, key, threading.Lock()
@@ -31,10 +31,21 @@ class _Column:
 
 
 def read_tfds(name: str, request: Request, data_dir: PathLike | None) -> RawDataset:
-    os.environ.setdefault("NO_GCE_CHECK", "true")  # Google's libraries probe for their cloud.
+    """Read a data set of TFDS, preparing it first if need be.
+
+    Args:
+        name: `NAME[/CONFIG][:VERSION]`.
+        request: How to read its pictures.
+        data_dir: The folder of prepared data sets, or None for TFDS's own.
+
+    Returns:
+        Its training, validation and test splits, as far as it has them with labels.
+    """
+    # Without this, Google's libraries try the network to see whether they run in its cloud.
+    os.environ.setdefault("NO_GCE_CHECK", "true")
     try:
         with redirect_stdout(sys.stderr):  # TFDS prints its progress.
-            return _read(_builder(name, data_dir and expand_home(data_dir)), request)
+            return _read_splits(_find_builder(name, data_dir and expand_home(data_dir)), request)
     except UserError:
         raise
     except Exception as error:  # A builder is a program of its own, and may raise anything.
@@ -47,8 +58,8 @@ def read_tfds(name: str, request: Request, data_dir: PathLike | None) -> RawData
         raise UserError(f"cannot load tfds:{name}: {type(error).__name__}: {cause}") from error
 
 
-def _builder(name: str, data_dir: PathLike | None) -> Any:
-    """`tfds.builder` is not used: for a name that it does not know, it asks a cloud host."""
+def _find_builder(name: str, data_dir: PathLike | None) -> Any:
+    """Do what `tfds.builder` does, except that it asks a cloud host about an unknown name."""
     from tensorflow_datasets.core import naming, read_only_builder, registered
 
     parsed, settings = naming.parse_builder_name_kwargs(name)
@@ -67,7 +78,7 @@ def _builder(name: str, data_dir: PathLike | None) -> Any:
     return builder_class(data_dir=data_dir, file_format="array_record", **settings)
 
 
-def _read(builder: Any, request: Request) -> RawDataset:
+def _read_splits(builder: Any, request: Request) -> RawDataset:
     import tensorflow_datasets as tfds
 
     name, keys = f"tfds:{builder.name}", builder.info.supervised_keys
@@ -91,8 +102,9 @@ def _read(builder: Any, request: Request) -> RawDataset:
     for split in filter(builder.info.splits.__contains__, SPLITS):
         records = builder.as_data_source(split, decoders=skip)
         labels = np.array([record[label] for record in records])
-        if split == "train" or not (classes and (labels == -1).all()):  # Labels kept secret.
-            pictures: Any = _Column(records, image)
+        # A split whose labels are kept secret has -1 for all of them, and cannot be scored.
+        if split == "train" or not (classes and (labels == -1).all()):
+            pictures: Any = _RecordField(records, image)
             splits[split] = Examples(f"{name} ({split})", pictures, labels, classes)
     raw = read_pictures(splits, request).add_files(*builder.data_path.iterdir())
     unused = [split for split in builder.info.splits if split not in splits]

@@ -1,1 +1,1 @@
-"""Readers of users' own data, one file for each format."""
+"""Readers of users' own data. `registry.py` has the table of formats, where a new one is added."""

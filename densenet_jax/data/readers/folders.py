@@ -1,4 +1,4 @@
-"""Folders of pictures: `class/file`, or `train/`, `val/` and `test/` above that."""
+"""Folders of pictures: one folder for each class, perhaps inside `train/`, `val/` and `test/`."""
 
 import unicodedata
 from dataclasses import replace
@@ -19,8 +19,8 @@ SPLIT_FOLDERS = {
 }
 
 
-def entries(folder: Path) -> list[Path]:
-    """What `folder` holds, in order of name, without hidden files and systems' clutter."""
+def _list_entries(folder: Path) -> list[Path]:
+    """List a folder in order of name, without hidden files and what operating systems leave."""
     try:
         paths = sorted(folder.iterdir(), key=lambda path: path.name)
     except OSError as error:
@@ -29,11 +29,20 @@ def entries(folder: Path) -> list[Path]:
 
 
 def find_pictures(folder: Path, skipped: list[Path], above: tuple[Path, ...] = ()) -> list[str]:
-    """The pictures at any depth. Other files are added to `skipped`."""
+    """Find the pictures in a folder, at any depth.
+
+    Args:
+        folder: The folder.
+        skipped: A list to which all other files are added.
+        above: The folders that hold this one, so that a link back to one of them is noticed.
+
+    Returns:
+        The pictures' paths, in order of name.
+    """
     if folder.resolve() in above:
         raise UserError(f"{folder} is a link to a folder that holds it; remove the link")
     pictures = []
-    for path in entries(folder):
+    for path in _list_entries(folder):
         if path.is_dir():
             pictures += find_pictures(path, skipped, (*above, folder.resolve()))
         elif is_picture(path.name) and not path.is_fifo():
@@ -44,12 +53,21 @@ def find_pictures(folder: Path, skipped: list[Path], above: tuple[Path, ...] = (
 
 
 def read_folder(root: Path, request: Request) -> RawDataset:
+    """Read a folder of pictures, whose folders name the classes.
+
+    Args:
+        root: The folder.
+        request: How to read the pictures.
+
+    Returns:
+        The splits that it has. Without `train/`, all its pictures are the split "train".
+    """
     skipped: list[Path] = []
     splits = {}
     # Pictures are read again in every epoch, so their paths must survive a change of folder.
     resolved = locate(root).path
-    for split, folder in _split_folders(root, skipped).items():
-        examples = _classes_in(resolved / folder.relative_to(root), str(folder), skipped)
+    for split, folder in _find_split_folders(root, skipped).items():
+        examples = _read_classes(resolved / folder.relative_to(root), str(folder), skipped)
         if examples.classes:
             splits[split] = examples
         elif split == "train":
@@ -64,17 +82,18 @@ def read_folder(root: Path, request: Request) -> RawDataset:
     return raw.add_note(note) if names else raw
 
 
-def _split_folders(root: Path, skipped: list[Path]) -> dict[str, Path]:
+def _find_split_folders(root: Path, skipped: list[Path]) -> dict[str, Path]:
+    """Return the folder of each split, and add whatever lies beside them to `skipped`."""
     folders: dict[str, Path] = {}
     others = []
-    for path in entries(root):
+    for path in _list_entries(root):
         split = SPLIT_FOLDERS.get(path.name.lower()) if path.is_dir() else None
         if split is None:
             others.append(path)
         elif folders.setdefault(split, path) != path:
             raise UserError(f"{root} has both {folders[split].name} and {path.name}; keep one")
-    # A `train` that holds pictures and no folders is a class, beside `bus` and `car`.
-    if "train" not in folders or not any(map(Path.is_dir, entries(folders["train"]))):
+    # A folder `train` with no folders in it is not a split but a class, as `bus` and `car` are.
+    if "train" not in folders or not any(map(Path.is_dir, _list_entries(folders["train"]))):
         if folders and not any(map(Path.is_dir, others)):
             raise UserError(f"{root} has no train/ with a folder for each class; add one")
         return {"train": root}
@@ -82,11 +101,12 @@ def _split_folders(root: Path, skipped: list[Path]) -> dict[str, Path]:
     return folders
 
 
-def _classes_in(folder: Path, origin: str, skipped: list[Path]) -> Examples:
+def _read_classes(folder: Path, origin: str, skipped: list[Path]) -> Examples:
+    """Return the paths of one split's pictures, each labelled by the folder that it is in."""
     by_class: dict[str, list[str]] = {}
-    for path in entries(folder):
+    for path in _list_entries(folder):
         if path.is_dir() and (pictures := find_pictures(path, skipped, (folder.resolve(),))):
-            name = unicodedata.normalize("NFC", path.name)  # macOS decomposes.
+            name = unicodedata.normalize("NFC", path.name)  # macOS stores accents separately.
             by_class.setdefault(name, []).extend(pictures)
         else:
             skipped.append(path)

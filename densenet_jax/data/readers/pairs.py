@@ -22,40 +22,44 @@ from densenet_jax.data.readers.arrays import (
 )
 from densenet_jax.errors import UserError
 
-SECOND_READS = 1_000  # Finds a transform that acts on one example in a hundred, almost surely.
+# So many examples are read a second time, to see whether the source has random transforms. That
+# almost surely finds one which changes only one example in a hundred.
+SECOND_READS = 1_000
 MAX_HELD_BYTES = 16 << 30
 
 
 @dataclass(eq=False)
 class Pairs(Stream):
-    """Asks its source anew for every example, so that random transforms stay random."""
+    """A stream that asks its source anew for every example, so random transforms stay random."""
 
-    source: "_Indexed | _Passes"
-    positions: np.ndarray
-    checksums: np.ndarray  # By position.
-    example: np.ndarray
+    source: "_IndexedSource | _IterableSource"
+    positions: np.ndarray  # Which of the source's examples this stream holds.
+    checksums: np.ndarray  # One for each of the source's examples.
+    example: np.ndarray  # Any one input, for its shape and type.
     varies: bool
 
     def __post_init__(self) -> None:
         self.shape, self.dtype = (len(self.positions), *self.example.shape), self.example.dtype
 
     def read(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> np.ndarray:
+        """Ask the source for examples. It uses its own random generators, so `seeds` is ignored."""
         positions, rows = np.unique(self.positions[indices], return_inverse=True)
         batch = np.empty((len(positions), *self.shape[1:]), self.dtype)
         for row, position in enumerate(positions.tolist()):
-            batch[row] = self.source.input(position)
+            batch[row] = self.source.read_input(position)
         return batch[rows]
 
     def __getitem__(self, indices: np.ndarray) -> Self:
         return replace(self, positions=self.positions[indices])
 
     def fingerprint(self) -> bytes:
+        """Digest the examples' checksums, or only their positions if their values are random."""
         content = self.positions if self.varies else self.checksums[self.positions]
         return hashlib.sha256(repr(self.shape).encode() + content.tobytes()).digest()
 
 
 class _Converter:
-    """Makes each item of one source a raw input, alike in shape and type, and a label."""
+    """Converts a source's items to raw inputs and labels, and checks that they are all alike."""
 
     def __init__(self, source: Any, origin: str, expected: InputFormat | None) -> None:
         self.origin, self._expected = origin, expected
@@ -63,7 +67,15 @@ class _Converter:
         self._first: np.ndarray | None = None
         self.notes: tuple[str, ...] = ()
 
-    def pair(self, item: Any) -> tuple[Any, Any]:
+    def unpack(self, item: Any) -> tuple[Any, Any]:
+        """Take an item apart.
+
+        Args:
+            item: A pair, or a dictionary as TFDS gives them.
+
+        Returns:
+            Its x and y.
+        """
         if isinstance(item, dict):
             item = [item[key] for key in self._keys or ("image", "label") if key in item]
         if not isinstance(item, tuple | list) or len(item) != 2:
@@ -73,17 +85,15 @@ class _Converter:
         return item[0], item[1]
 
     def __call__(self, item: Any, row: int) -> tuple[np.ndarray, np.ndarray]:
-        x, y = self.pair(item)
+        x, y = self.unpack(item)
         place = f"{self.origin}, row {row}"
-        if hasattr(x, "getbands"):
-            from densenet_jax.data.readers.pictures import (
-                decode,  # Imports Pillow, as the caller has.
-            )
+        if hasattr(x, "getbands"):  # It is a PIL image, so Pillow has been imported already.
+            from densenet_jax.data.readers.pictures import decode
 
             x = np.atleast_3d(np.asarray(decode(x)))
         given = to_numpy(x, place)
         batch = move_channels_last(given[None], place, is_tensor(x), self._expected)
-        # A copy, since a source may fill the same buffer again.
+        # The example is copied, since a source may fill the same buffer again.
         example = np.array(convert_values(batch, self.origin, row)[0], order="C")
         if self._first is None:
             self._first, self.notes = example, describe_layout(given.shape, example.shape)
@@ -95,13 +105,15 @@ class _Converter:
         return example, np.array(to_numpy(y, place))
 
 
-class _Indexed:
-    """A source with random access. A DataLoader's is its data set, through its `collate_fn`."""
+class _IndexedSource:
+    """A source with random access. A DataLoader's data set is read through its `collate_fn`."""
 
     def __init__(self, source: Any, convert: _Converter) -> None:
         self._convert, self._items = convert, source
         self._loader = source if _is_torch(source, "DataLoader") else None
-        self._order = range(len(source)) if self._loader is None else _sampled(source)
+        self._order = (
+            range(len(source)) if self._loader is None else _list_sampled_positions(source)
+        )
 
     def __len__(self) -> int:
         return len(self._order)
@@ -112,25 +124,38 @@ class _Indexed:
         item = self._loader.dataset[int(self._order[position])]
         if self._loader.batch_sampler is None:
             return self._convert(self._loader.collate_fn(item), position)
-        x, y = self._convert.pair(self._loader.collate_fn([item]))
+        x, y = self._convert.unpack(self._loader.collate_fn([item]))
         return self._convert((x[0], y[0]), position)
 
-    def input(self, position: int) -> np.ndarray:
+    def read_input(self, position: int) -> np.ndarray:
+        """Read one input.
+
+        Args:
+            position: The example's place in the source.
+
+        Returns:
+            The raw input [*spatial, channels].
+        """
         return self[position][0]
 
 
-class _Passes:
-    """A source that can only be run through: run again whenever an example is wanted again."""
+class _IterableSource:
+    """A source that can only be iterated. One pass is held in memory until an example repeats."""
 
     def __init__(self, source: Any, convert: _Converter) -> None:
         self._source, self._convert = source, convert
-        self.inputs, self.labels = self.run()
+        self.inputs, self.labels = self.run_through()
         self._used = np.zeros(len(self.inputs), bool)
 
-    def run(self) -> tuple[list[np.ndarray], np.ndarray]:
+    def run_through(self) -> tuple[list[np.ndarray], np.ndarray]:
+        """Iterate over the whole source once.
+
+        Returns:
+            The raw inputs, and the labels [examples, ...].
+        """
         inputs: list[np.ndarray] = []
         labels = []
-        for row, item in enumerate(self._items()):
+        for row, item in enumerate(self._iterate_examples()):
             example, label = self._convert(item, row)
             if (row + 1) * (example.nbytes + 512) > MAX_HELD_BYTES:
                 raise UserError(
@@ -141,21 +166,36 @@ class _Passes:
             labels.append(label)
         return inputs, to_numpy(labels, f"the y of {self._convert.origin}")
 
-    def _items(self) -> Iterator[tuple[Any, Any]]:
+    def _iterate_examples(self) -> Iterator[tuple[Any, Any]]:
+        """Yield one example at a time, also from a source that gives batches."""
         batched = True
         for index, item in enumerate(self._source):
-            x, y = self._convert.pair(item)
+            x, y = self._convert.unpack(item)
             if index == 0:
                 batched = np.ndim(x) > 1 and np.shape(y)[:1] == np.shape(x)[:1]
             yield from zip(x, y, strict=True) if batched else [(x, y)]
 
-    def input(self, position: int) -> np.ndarray:
+    def read_input(self, position: int) -> np.ndarray:
+        """Read one input, from a new pass if this pass's has been used already.
+
+        Args:
+            position: The example's place in the source.
+
+        Returns:
+            The raw input [*spatial, channels].
+        """
         if self._used[position]:
-            self.renew(*self.run())
+            self.renew(*self.run_through())
         self._used[position] = True
         return self.inputs[position]
 
     def renew(self, inputs: list[np.ndarray], labels: np.ndarray) -> None:
+        """Hold a new pass in place of the last one.
+
+        Args:
+            inputs: Its raw inputs.
+            labels: Its labels, which must be the last pass's, in the same order.
+        """
         if not np.array_equal(labels, self.labels):
             raise UserError(
                 f"{self._convert.origin} has random transforms and changes its order or targets; "
@@ -165,6 +205,16 @@ class _Passes:
 
 
 def read_pairs(source: Any, origin: str, expected: InputFormat | None) -> RawDataset:
+    """Read a Python source of (x, y) pairs. docs/data.md says how each kind is treated.
+
+    Args:
+        source: A data set, a DataLoader, or any iterable of pairs or of batches.
+        origin: What messages call it.
+        expected: The format of a model or of the training data, which settles the order of axes.
+
+    Returns:
+        Its examples, as the split "train".
+    """
     dataset = source.dataset if _is_torch(source, "DataLoader") else source
     convert = _Converter(dataset, origin, expected)
     indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
@@ -175,14 +225,15 @@ def read_pairs(source: Any, origin: str, expected: InputFormat | None) -> RawDat
         and not isinstance(source, list | tuple)
         and not _is_torch(dataset, "IterableDataset")
     ):
-        inputs, labels = _read_indexed(_Indexed(source, convert), origin)
+        inputs, labels = _read_indexed(_IndexedSource(source, convert), origin)
     else:
-        inputs, labels = _read_passes(source, convert)
-    examples = Examples(origin, inputs, labels, _declared_classes(dataset, labels))
+        inputs, labels = _read_iterable(source, convert)
+    examples = Examples(origin, inputs, labels, _find_declared_classes(dataset, labels))
     return RawDataset({"train": examples}, infer_format(inputs), notes=convert.notes)
 
 
-def _read_indexed(source: _Indexed, origin: str) -> tuple[Inputs, np.ndarray]:
+def _read_indexed(source: _IndexedSource, origin: str) -> tuple[Inputs, np.ndarray]:
+    """Read every label, and return a stream of the inputs with the labels."""
     if not len(source):
         raise UserError(f"{origin} holds no examples")
     positions = np.arange(len(source))
@@ -202,17 +253,18 @@ def _read_indexed(source: _Indexed, origin: str) -> tuple[Inputs, np.ndarray]:
     return stream, to_numpy(labels, f"the y of {origin}")
 
 
-def _read_passes(source: Any, convert: _Converter) -> tuple[Inputs, np.ndarray]:
-    passes = _Passes(source, convert)
+def _read_iterable(source: Any, convert: _Converter) -> tuple[Inputs, np.ndarray]:
+    """Return the inputs and labels: an array if the passes agree, and else a stream."""
+    passes = _IterableSource(source, convert)
     if not passes.inputs:
         raise UserError(f"{convert.origin} holds no examples")
-    checksums = _checksums(passes.inputs)
+    checksums = _compute_checksums(passes.inputs)
     repeats = (
         0 if isinstance(source, Iterator | list | tuple) else -(-SECOND_READS // len(checksums))
     )
     for _ in range(repeats):
-        inputs, labels = passes.run()
-        if inputs and not np.array_equal(np.sort(_checksums(inputs)), np.sort(checksums)):
+        inputs, labels = passes.run_through()
+        if inputs and not np.array_equal(np.sort(_compute_checksums(inputs)), np.sort(checksums)):
             passes.renew(inputs, labels)
             return Pairs(passes, np.arange(len(inputs)), checksums, inputs[0], True), labels
     if isinstance(source, Iterator):
@@ -220,17 +272,18 @@ def _read_passes(source: Any, convert: _Converter) -> tuple[Inputs, np.ndarray]:
     return np.stack(passes.inputs), passes.labels
 
 
-def _checksums(inputs: list[np.ndarray]) -> np.ndarray:
+def _compute_checksums(inputs: list[np.ndarray]) -> np.ndarray:
     return np.array([zlib.crc32(example.data) for example in inputs], np.uint32)
 
 
 def _is_torch(value: Any, class_name: str) -> bool:
+    """Tell an instance of a class in `torch.utils.data`, without importing PyTorch."""
     module = sys.modules.get("torch.utils.data")
     return module is not None and isinstance(value, getattr(module, class_name))
 
 
-def _sampled(loader: Any) -> Any:
-    """The positions in a DataLoader's data set that it draws from."""
+def _list_sampled_positions(loader: Any) -> Any:
+    """Return the positions in a DataLoader's data set that it draws from."""
     sampler = getattr(loader.batch_sampler, "sampler", loader.batch_sampler or loader.sampler)
     if _is_torch(sampler, "SubsetRandomSampler"):
         return sampler.indices
@@ -242,11 +295,12 @@ def _sampled(loader: Any) -> Any:
     )
 
 
-def _declared_classes(dataset: Any, labels: np.ndarray) -> tuple[str, ...]:
+def _find_declared_classes(dataset: Any, labels: np.ndarray) -> tuple[str, ...]:
+    """Return the class names that a PyTorch or TFDS data set has for its integer labels, if any."""
     if labels.dtype.kind not in "iu" or labels.ndim != 1:
         return ()
     if _is_torch(dataset, "Subset"):
-        return _declared_classes(dataset.dataset, labels)
+        return _find_declared_classes(dataset.dataset, labels)
     if (info := getattr(dataset, "dataset_info", None)) and info.supervised_keys:
         return tuple(getattr(info.features[info.supervised_keys[1]], "names", ()))
     # After a `target_transform`, the labels need no longer be places in `classes`.

@@ -15,15 +15,22 @@ from PIL import Image, UnidentifiedImageError
 from densenet_jax.data.dataset import Augmentation, Stream
 from densenet_jax.data.description import InputFormat
 from densenet_jax.data.examples import Examples, RawDataset, Request
-from densenet_jax.data.readers.pictures import Picture, centre_view, decode, opened, random_view
+from densenet_jax.data.readers.pictures import (
+    Picture,
+    crop_centre,
+    crop_randomly,
+    decode,
+    open_picture,
+)
 from densenet_jax.errors import UserError
 
-SMALL_SIDE = 64  # Pictures up to this size keep theirs; photographs are brought down to it.
+SMALL_SIDE = 64  # Larger pictures count as photographs, and are scaled down to this size.
 MAX_IMAGE_SIZE = 4096
-CENTRE_FRACTION = 0.875
+CENTRE_FRACTION = 0.875  # The share of a photograph's short side that its centre crop keeps.
 THREADS = min(32, os.cpu_count() or 1)
-LONGEST_RUN = 16  # Pictures that a thread takes at once.
+LONGEST_RUN = 16  # The most pictures that a thread takes at once.
 MOST_FAULTS_NAMED = 100
+# What is recorded of each picture. `several` says whether it has more than one frame.
 FACTS = np.dtype(
     [("height", "i4"), ("width", "i4"), ("mode", "U3"), ("several", "?"), ("checksum", "u4")]
 )
@@ -31,10 +38,12 @@ FACTS = np.dtype(
 
 @dataclass(eq=False)
 class Pictures(Stream):
-    pictures: Any  # Gives the Picture at a position.
-    origin: str
-    positions: np.ndarray
-    checksums: np.ndarray  # By position.
+    """A stream that decodes its pictures, in several threads, whenever they are read."""
+
+    pictures: Any  # Anything that gives a Picture when it is indexed with a position.
+    origin: str  # What messages call the source.
+    positions: np.ndarray  # Which of `pictures` this stream holds.
+    checksums: np.ndarray  # One for each of `pictures`.
     format: InputFormat
     dtype: np.dtype
     photographs: bool  # Whether ImageNet's augmentation suits them.
@@ -43,6 +52,7 @@ class Pictures(Stream):
         self.shape = (len(self.positions), *self.format.shape)
 
     def read(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> np.ndarray:
+        """Decode pictures. With `seeds`, photographs are augmented."""
         positions = self.positions[indices].tolist()
         batch = np.empty((len(positions), *self.format.shape), self.dtype)
 
@@ -50,26 +60,35 @@ class Pictures(Stream):
             picture = self.pictures[positions[row]]
             try:
                 if seeds is not None and self.photographs:
-                    batch[row] = random_view(picture, self.format, int(seeds[row]))
+                    batch[row] = crop_randomly(picture, self.format, int(seeds[row]))
                 else:
-                    batch[row] = centre_view(picture, self.format)
+                    batch[row] = crop_centre(picture, self.format)
             except OSError as error:
-                fault = _fault(picture, self.origin, positions[row], error)
+                fault = _describe_fault(picture, self.origin, positions[row], error)
                 raise UserError(f"cannot read {fault} any more; put it back") from error
 
-        _in_threads(fill, len(positions))
+        _run_in_threads(fill, len(positions))
         return batch
 
     def __getitem__(self, indices: np.ndarray) -> Self:
         return replace(self, positions=self.positions[indices])
 
     def fingerprint(self) -> bytes:
+        """Digest the format and the pictures' checksums."""
         content = repr(self.format).encode() + self.checksums[self.positions].tobytes()
         return hashlib.sha256(content).digest()
 
 
 def read_pictures(splits: dict[str, Examples], request: Request) -> RawDataset:
-    """A source of `splits`, whose `inputs` are sequences of Pictures until now."""
+    """Check that every picture can be decoded, and choose the size to read them at.
+
+    Args:
+        splits: The splits, whose `inputs` are still sequences of paths, contents or PIL images.
+        request: The size or format that is wanted, if any.
+
+    Returns:
+        The same splits, with streams as their inputs.
+    """
     _check_request(request, splits["train"].origin)
     faults: list[str] = []
     facts = {split: _inspect(part.inputs, part.origin, faults) for split, part in splits.items()}
@@ -83,7 +102,7 @@ def read_pictures(splits: dict[str, Examples], request: Request) -> RawDataset:
     height, width = (int(np.median(facts["train"][side])) for side in ("height", "width"))
     photographs = max(height, width) > SMALL_SIDE
     own = InputFormat((height, width, 3 if "RGB" in facts["train"]["mode"] else 1))
-    format = _chosen_format(request, own, photographs)
+    format = _choose_format(request, own, photographs)
     dtype = np.dtype(np.float32 if "F" in every["mode"] else np.uint8)
     notes = []
     if not request.format and not request.image_size:
@@ -119,8 +138,8 @@ def _check_request(request: Request, origin: str) -> None:
         )
 
 
-def _chosen_format(request: Request, own: InputFormat, photographs: bool) -> InputFormat:
-    """The flag's size, else the model's, else one that suits the pictures."""
+def _choose_format(request: Request, own: InputFormat, photographs: bool) -> InputFormat:
+    """Take the size from `--image-size`, else from the model, else from the pictures' `own`."""
     format = request.format or own
     if photographs and not request.format:
         shape = (SMALL_SIDE, SMALL_SIDE, own.shape[-1])
@@ -132,31 +151,34 @@ def _chosen_format(request: Request, own: InputFormat, photographs: bool) -> Inp
 
 
 def _inspect(pictures: Any, origin: str, faults: list[str]) -> np.ndarray:
-    """FACTS of each picture. Only decoding finds a file that is cut off."""
+    """Return the FACTS of each picture, and add those that cannot be read to `faults`.
+
+    Each one is decoded, since nothing less finds a file that is cut off.
+    """
     facts = np.zeros(len(pictures), FACTS)
     broken: dict[int, str] = {}
 
     def inspect(position: int) -> None:
         picture = pictures[position]
         try:
-            with opened(picture) as file:
+            with open_picture(picture) as file:
                 size = file.size
                 several = file.format != "MPO" and getattr(file, "is_animated", False)
                 if file is not picture:
-                    file.draft(None, (1, 1))
+                    file.draft(None, (1, 1))  # A JPEG is checked fastest at its smallest size.
                 image = decode(file)
                 width, height = size if image.size == file.size else size[::-1]
             facts[position] = height, width, image.mode, several, zlib.crc32(image.tobytes())
         except Exception as error:  # Pillow's decoders have no one error for a broken file.
-            broken[position] = _fault(picture, origin, position, error)
+            broken[position] = _describe_fault(picture, origin, position, error)
 
-    with warnings.catch_warnings(action="ignore"):  # Of odd metadata, which we do not use.
-        _in_threads(inspect, len(pictures))
+    with warnings.catch_warnings(action="ignore"):  # Pillow warns of metadata that we ignore.
+        _run_in_threads(inspect, len(pictures))
     faults += [broken[position] for position in sorted(broken)]
     return facts
 
 
-def _fault(picture: Picture, origin: str, position: int, error: Exception) -> str:
+def _describe_fault(picture: Picture, origin: str, position: int, error: Exception) -> str:
     cause = getattr(error, "strerror", None) or error
     if isinstance(error, UnidentifiedImageError):
         cause = "empty or not a picture"
@@ -166,8 +188,8 @@ def _fault(picture: Picture, origin: str, position: int, error: Exception) -> st
     return f"{name} ({cause})"
 
 
-def _in_threads(job: Callable[[int], None], count: int) -> None:
-    """Do `job` for 0 to `count`. Pillow lets go of the interpreter while it works."""
+def _run_in_threads(job: Callable[[int], None], count: int) -> None:
+    """Call `job` with each index below `count`. Pillow releases the GIL while it decodes."""
     # Handing out a small picture costs about as much as decoding it, so threads take runs of them.
     length = max(1, min(LONGEST_RUN, count // (4 * THREADS)))
 

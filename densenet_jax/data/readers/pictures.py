@@ -12,7 +12,7 @@ from densenet_jax.data.description import InputFormat
 
 Picture = str | bytes | Image.Image  # A path, a file's content, or a picture in memory.
 
-# Pillow hands some other formats to outside programs.
+# Only these are opened, because Pillow runs outside programs to decode some others.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 MAX_ASPECT = 1_000
 CROP_AREA = (0.08, 1.0)
@@ -22,7 +22,15 @@ LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 @contextmanager
-def opened(picture: Picture) -> Iterator[Image.Image]:
+def open_picture(picture: Picture) -> Iterator[Image.Image]:
+    """Open a picture without decoding it, and refuse one that is absurdly narrow.
+
+    Args:
+        picture: A path, a file's content, or a PIL image, which is left open afterwards.
+
+    Yields:
+        The PIL image.
+    """
     file = io.BytesIO(picture) if isinstance(picture, bytes) else picture
     with (
         nullcontext(file)
@@ -35,10 +43,18 @@ def opened(picture: Picture) -> Iterator[Image.Image]:
 
 
 def decode(image: Image.Image) -> Image.Image:
-    """Upright, opaque, and on a scale of 0 to 255: mode L, RGB, or F for more than 8 bits."""
+    """Decode a picture, turn it upright, and make its transparent parts white.
+
+    Args:
+        image: An open picture in any mode.
+
+    Returns:
+        The picture on a scale of 0 to 255, in mode L or RGB, or F if it has more than 8 bits.
+    """
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):
-        return Image.fromarray(np.asarray(image, np.float32) / 257)  # Pillow would clip at 255.
+        # Dividing by 257 takes 16 bits to 0..255. Pillow's own conversion would clip instead.
+        return Image.fromarray(np.asarray(image, np.float32) / 257)
     if image.mode == "F":
         if not np.isfinite(np.asarray(image)).all():
             raise ValueError("it holds NaN or infinity")
@@ -49,11 +65,19 @@ def decode(image: Image.Image) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def centre_view(picture: Picture, format: InputFormat) -> np.ndarray:
-    """[height, width, channels]: scaled and cut with the rounding of torchvision and timm."""
+def crop_centre(picture: Picture, format: InputFormat) -> np.ndarray:
+    """Scale a picture and cut out its centre, rounding as torchvision and timm do.
+
+    Args:
+        picture: The picture.
+        format: The size to bring it to.
+
+    Returns:
+        Its pixels [height, width, channels].
+    """
     height, width, channels = format.shape
-    with opened(picture) as file:
-        image = _in_channels(decode(file), channels)
+    with open_picture(picture) as file:
+        image = _match_channels(decode(file), channels)
     cover = (format.short_side,) * 2 if format.short_side else (width, height)
     if cover[0] * image.height >= cover[1] * image.width:
         size = cover[0], int(cover[0] * image.height / image.width)
@@ -61,36 +85,47 @@ def centre_view(picture: Picture, format: InputFormat) -> np.ndarray:
         size = int(cover[1] * image.width / image.height), cover[1]
     left, top = round((size[0] - width) / 2), round((size[1] - height) / 2)
     image = image.resize(size, Image.Resampling[format.interpolation.upper()])
-    return _pixels(image.crop((left, top, left + width, top + height)), channels)
+    return _to_array(image.crop((left, top, left + width, top + height)), channels)
 
 
-def random_view(picture: Picture, format: InputFormat, seed: int) -> np.ndarray:
-    """[height, width, channels]: ImageNet's random resized crop, flip and colour jitter."""
+def crop_randomly(picture: Picture, format: InputFormat, seed: int) -> np.ndarray:
+    """Augment a picture as is usual on ImageNet: a random resized crop, a flip and colour jitter.
+
+    Args:
+        picture: The picture.
+        format: The size to bring it to.
+        seed: Decides every random choice.
+
+    Returns:
+        Its pixels [height, width, channels].
+    """
     height, width, channels = format.shape
     random = np.random.default_rng(seed)
-    with opened(picture) as file:
+    with open_picture(picture) as file:
         if file is not picture:
-            # JPEG decodes far faster at a reduced size, which still holds the smallest crop.
+            # A JPEG decodes far faster at a reduced size. This one leaves even the smallest crop
+            # at least as many pixels as the network takes.
             file.draft(None, (math.ceil(max(height, width) / CROP_AREA[0] ** 0.5),) * 2)
-        image = _in_channels(decode(file), channels)
-    box = _random_box(image.width, image.height, width / height, random)
+        image = _match_channels(decode(file), channels)
+    box = _draw_box(image.width, image.height, width / height, random)
     image = image.resize((width, height), Image.Resampling[format.interpolation.upper()], box)
-    pixels = _pixels(image, channels)[:, :: random.choice((1, -1))]
+    pixels = _to_array(image, channels)[:, :: random.choice((1, -1))]
     jittered = _jitter(pixels.astype(np.float32), random)
     return jittered if image.mode == "F" else np.rint(jittered.clip(0, 255)).astype(np.uint8)
 
 
-def _in_channels(image: Image.Image, channels: int) -> Image.Image:
+def _match_channels(image: Image.Image, channels: int) -> Image.Image:
     return image.convert("L") if channels == 1 and image.mode == "RGB" else image
 
 
-def _pixels(image: Image.Image, channels: int) -> np.ndarray:
+def _to_array(image: Image.Image, channels: int) -> np.ndarray:
     return np.broadcast_to(np.atleast_3d(np.asarray(image)), (image.height, image.width, channels))
 
 
-def _random_box(
+def _draw_box(
     width: int, height: int, aspect: float, random: np.random.Generator
 ) -> tuple[float, float, float, float]:
+    """Draw a crop's left, top, right and bottom. After ten that do not fit, the last is clipped."""
     for _ in range(10):
         area = width * height * random.uniform(*CROP_AREA)
         ratio = aspect * CROP_ASPECT ** random.uniform(-1, 1)

@@ -1,58 +1,88 @@
-"""Series written as text: their numbers, and one length for all of them."""
+"""Series that are written as text: parsing their numbers, and bringing them to one length."""
 
 import math
 import struct
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from densenet_jax.data.description import InputFormat
-from densenet_jax.data.targets import MISSING, number
+from densenet_jax.data.targets import MISSING, parse_number
 from densenet_jax.errors import UserError
 
 MAX_VALUES = 1 << 31
-LARGEST = float(np.finfo(np.float32).max)
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
-def without_padding(cells: list[str]) -> list[str]:
+class StackedSeries(NamedTuple):
+    """All the examples of a file, at one length."""
+
+    inputs: np.ndarray  # Float32 [examples, length, channels].
+    format: InputFormat
+    notes: tuple[str, ...]
+
+
+def strip_padding(cells: list[str]) -> list[str]:
+    """Remove the NaN that pads a short series to the length of the others.
+
+    Args:
+        cells: One channel of one example.
+
+    Returns:
+        The cells up to the last one that is not NaN.
+    """
     end = len(cells)
     while end > 1 and cells[end - 1].strip().lower() == "nan":
         end -= 1
     return cells[:end]
 
 
-class Series:
-    """A file's examples, collected in one buffer: an array each would outweigh short rows."""
+class SeriesBuffer:
+    """Collects a file's examples in one buffer. An array for each would waste memory on short rows.
+
+    Args:
+        path: The file, for messages.
+        columns: The names of a table's input columns, for messages.
+    """
 
     def __init__(self, path: Path, columns: Sequence[str] = ()) -> None:
-        self.lines: list[int] = []  # Each example's.
+        self.lines: list[int] = []  # The number of each example's line.
         self._path, self._columns = path, columns
-        self._values = bytearray()  # Float32.
-        self._channels: list[int] = []  # Of each example.
-        self._lengths: list[int] = []  # Of each channel.
+        self._values = bytearray()  # All the numbers, as float32.
+        self._channels: list[int] = []  # How many channels each example has.
+        self._lengths: list[int] = []  # How many steps each of those channels has.
 
     def add(self, line: int, channels: Sequence[list[str]]) -> None:
-        """The example on `line`, every cell of which must be a finite float32."""
+        """Parse one example, and refuse any cell that is not a finite float32.
+
+        Args:
+            line: The number of its line.
+            channels: The cells of each of its channels.
+        """
         for cells in channels:
             try:
                 values = list(map(float, cells))
                 self._values += struct.pack(f"={len(values)}f", *values)
             except (ValueError, OverflowError):
-                raise self._bad_cell(line, cells) from None
+                raise self._describe_bad_cell(line, cells) from None
             if not math.isfinite(sum(values)):
-                raise self._bad_cell(line, cells)
+                raise self._describe_bad_cell(line, cells)
             self._lengths.append(len(values))
         self._channels.append(len(channels))
         self.lines.append(line)
 
-    def stacked(
-        self, format: InputFormat | None, equal: bool = False
-    ) -> tuple[np.ndarray, InputFormat, tuple[str, ...]]:
-        """Float32 [examples, length, channels]; its format; notes.
+    def stack(self, format: InputFormat | None, equal: bool = False) -> StackedSeries:
+        """Make one array of the examples.
 
-        Unequal series are stretched to the longest, unless they were declared `equal`.
+        Args:
+            format: The format to match. With None, unequal series are resampled to the longest.
+            equal: Whether to refuse unequal series, because the file declares them equal.
+
+        Returns:
+            The examples, their format, and a note if any were resampled.
         """
         lengths = Counter(self._lengths)
         if format is None:
@@ -64,11 +94,11 @@ class Series:
         values = np.frombuffer(self._values, np.float32)
         notes: tuple[str, ...] = ()
         if set(lengths) != {length}:
-            values = _resampled(values, self._lengths, length)
+            values = _resample(values, self._lengths, length)
             steps = f"{min(lengths)} to {max(lengths)} steps"
             notes = (f"{self._path}: series of {steps} are resampled to {length}",)
         stacked = values.reshape(-1, channels, length).transpose(0, 2, 1)
-        return np.ascontiguousarray(stacked), format, notes
+        return StackedSeries(np.ascontiguousarray(stacked), format, notes)
 
     def _check_fit(self, format: InputFormat) -> None:
         path, lines = self._path, self.lines
@@ -85,9 +115,9 @@ class Series:
                 line = lines[index // channels]
                 raise UserError(f"{path}, row {line} has {count} input values, not {length}")
 
-    def _bad_cell(self, line: int, cells: list[str]) -> UserError:
-        values = map(number, cells)
-        index = next(i for i, value in enumerate(values) if value is None or abs(value) > LARGEST)
+    def _describe_bad_cell(self, line: int, cells: list[str]) -> UserError:
+        values = enumerate(map(parse_number, cells))
+        index = next(i for i, value in values if value is None or abs(value) > LARGEST_FLOAT32)
         column = f"column {self._columns[index]!r}" if self._columns else f"value {index + 1}"
         where, cell = f"{self._path}, row {line}, {column}", cells[index].strip()
         if cell.lower() in MISSING:
@@ -98,8 +128,8 @@ class Series:
         )
 
 
-def _resampled(values: np.ndarray, lengths: list[int], length: int) -> np.ndarray:
-    """[series, length], of series of `lengths` that follow each other in `values`."""
+def _resample(values: np.ndarray, lengths: list[int], length: int) -> np.ndarray:
+    """Resample series of `lengths`, which follow each other in `values`, to [series, length]."""
     resampled = np.empty((len(lengths), length), np.float32)
     for row, series in enumerate(np.split(values, np.cumsum(lengths[:-1], dtype=int))):
         places = np.linspace(0, len(series) - 1, length)

@@ -1,4 +1,4 @@
-"""Tables with one example a row: signals (CSV, TSV, UCR text), or lists of picture files."""
+"""Tables with one example a row: numbers (CSV, TSV, UCR text), or lists of picture files."""
 
 import re
 from collections import Counter
@@ -9,86 +9,102 @@ from pathlib import Path
 
 import numpy as np
 
-from densenet_jax.data.columns import column_key
+from densenet_jax.data.columns import normalize_name
 from densenet_jax.data.examples import Examples, RawDataset, Request, is_picture, list_names
-from densenet_jax.data.readers.cells import SAMPLE_ROWS, Table, label_array, read_table
-from densenet_jax.data.readers.series import Series, without_padding
-from densenet_jax.data.targets import MISSING, number
+from densenet_jax.data.readers.cells import SAMPLE_ROWS, Table, read_table, stack_labels
+from densenet_jax.data.readers.series import SeriesBuffer, strip_padding
+from densenet_jax.data.targets import MISSING, parse_number
 from densenet_jax.errors import UserError
 from densenet_jax.files.paths import locate
 
 TARGET_NAMES = ("label", "class", "target")
-# A row number says nothing about a signal, and gives the class away if the table is sorted.
+# Columns with these names are no inputs. A row number would give away the class in a sorted table.
 IDENTIFIER = re.compile(r"|index|unnamed: 0|(.*[ _])?id")
 WORD_OR_DATE = re.compile(r"[^\W\d]|\d+([-/.])\d+\1\d\d+($|[ T])|\d+[- ][^\W\d]{3,}[- ]\d\d")
 UCR_NAME = re.compile(r".*_(TRAIN|TEST)")
 
 
 def read_tabular(path: Path, request: Request) -> RawDataset:
+    """Read a table, and decide which of its columns are inputs and which are targets.
+
+    Args:
+        path: The file.
+        request: How to read it.
+
+    Returns:
+        Its rows, as the split "train".
+    """
     columns = request.format.columns if request.format else ()
     table = read_table(path, (*TARGET_NAMES, *request.target, *request.usual_target, *columns))
-    sample = [cells for _, cells in islice(table.full_rows(), SAMPLE_ROWS)]
+    sample = [cells for _, cells in islice(table.read_full_rows(), SAMPLE_ROWS)]
     files = [column for column, cell in enumerate(sample[0]) if is_picture(cell)]
-    targets = _target_columns(table, request, sample, files)
+    targets = _choose_targets(table, request, sample, files)
     target_columns = tuple(table.names[column] for column in targets)
     if files:
-        source = _picture_list(table, request, files, targets)
+        raw = _read_picture_list(table, request, files, targets)
     else:
-        source = _signals(table, request, _input_columns(table, request, sample, targets), targets)
+        raw = _read_signals(
+            table, request, _choose_inputs(table, request, sample, targets), targets
+        )
     notes = [f"{path}: skipped {table.title_lines} title line(s)"] if table.title_lines else []
     if targets and not table.header and target_columns != request.usual_target:
         notes.append(f"{path} has no header; the target is column {', '.join(target_columns)}")
     return replace(
-        source,
-        format=replace(source.format, target_columns=target_columns),
+        raw,
+        format=replace(raw.format, target_columns=target_columns),
         target_names=target_columns if table.header else (),
-        notes=(*notes, *source.notes),
+        notes=(*notes, *raw.notes),
     )
 
 
-def _find(table: Table, wanted: Sequence[str]) -> list[int | None]:
-    """The column of each name, whatever its letter case."""
+def _find_columns(table: Table, wanted: Sequence[str]) -> list[int | None]:
+    """Return the position of each wanted name in any letter case, or None where it is missing."""
     if not wanted:
         return []
     exact = {name: column for column, name in enumerate(table.names)}
     alike = {key: column for column, key in enumerate(table.keys)}
     exact_counts, alike_counts = Counter(table.names), Counter(table.keys)
     for name in wanted:
-        if (exact_counts[name] or alike_counts[column_key(name)]) > 1:
+        if (exact_counts[name] or alike_counts[normalize_name(name)]) > 1:
             raise UserError(f"{table.path} has several columns named {name!r}; rename them")
-    return [exact.get(name, alike.get(column_key(name))) for name in wanted]
+    return [exact.get(name, alike.get(normalize_name(name))) for name in wanted]
 
 
-def _require(table: Table, wanted: Sequence[str], mend: str) -> list[int]:
-    found = _find(table, wanted)
+def _require_columns(table: Table, wanted: Sequence[str], remedy: str) -> list[int]:
+    found = _find_columns(table, wanted)
     if missing := [name for name, column in zip(wanted, found, strict=True) if column is None]:
         raise UserError(
             f"{table.path} has no column {list_names(missing)} "
-            f"(it has {list_names(table.names)}); {mend}"
+            f"(it has {list_names(table.names)}); {remedy}"
         )
     return [column for column in found if column is not None]
 
 
-def _target_columns(
+def _choose_targets(
     table: Table, request: Request, sample: list[list[str]], files: list[int]
 ) -> list[int]:
-    usual = [column for column in _find(table, request.usual_target) if column is not None]
+    """Return the target columns. `files` are the columns that name pictures.
+
+    The user's choice comes first, then the model's, then a column with a name such as `label`,
+    then the first column of a table without a header.
+    """
+    usual = [column for column in _find_columns(table, request.usual_target) if column is not None]
     if request.target:
-        chosen = _require(table, request.target, "check --target")
-        return usual if sorted(usual) == sorted(chosen) else chosen  # In the model's order.
-    if not request.labelled and (files or _is_bare(table, request, sample)):
+        chosen = _require_columns(table, request.target, "check --target")
+        return usual if sorted(usual) == sorted(chosen) else chosen  # Keep the model's order.
+    if not request.labelled and (files or _has_only_inputs(table, request, sample)):
         return []
     if usual and (len(usual) == len(request.usual_target) or not request.labelled):
         return usual
     if table.header:
-        named = [column for column in _find(table, TARGET_NAMES) if column is not None]
+        named = [column for column in _find_columns(table, TARGET_NAMES) if column is not None]
         if len(named) == 1 or not request.labelled:
             return named
         raise UserError(
             f"{table.path}: name the target column with --target; "
             f"its {table.width} columns run from {table.header[0]!r} to {table.header[-1]!r}"
         )
-    if request.format and request.format.columns:  # Its target may have been in any column.
+    if request.format and request.format.columns:
         raise UserError(
             f"{table.path} has no header, unlike the training table, so its target cannot be "
             "told from its inputs; add the header"
@@ -103,11 +119,12 @@ def _target_columns(
 
 
 def _holds_classes(sample: list[list[str]], column: int) -> bool:
-    return all((number(cells[column]) or 0) % 1 == 0 for cells in sample)
+    """Tell whether a column holds only words and whole numbers."""
+    return all((parse_number(cells[column]) or 0) % 1 == 0 for cells in sample)
 
 
-def _is_bare(table: Table, request: Request, sample: list[list[str]]) -> bool:
-    """Whether a table to predict on has neither a header nor a target."""
+def _has_only_inputs(table: Table, request: Request, sample: list[list[str]]) -> bool:
+    """Tell whether a table to predict on has neither a header nor a target."""
     if table.header or request.format is None:
         return False
     if request.format.stretch:
@@ -115,11 +132,12 @@ def _is_bare(table: Table, request: Request, sample: list[list[str]]) -> bool:
     return table.width <= request.format.shape[0]
 
 
-def _input_columns(
+def _choose_inputs(
     table: Table, request: Request, sample: list[list[str]], targets: list[int]
 ) -> list[int]:
+    """Return the input columns: the model's in its order, or else all that hold measurements."""
     if table.header and request.format and request.format.columns:
-        inputs = _require(table, request.format.columns, "the training data had it")
+        inputs = _require_columns(table, request.format.columns, "the training data had it")
         if leaked := [table.header[column] for column in sorted({*targets} & {*inputs})]:
             raise UserError(
                 f"{table.path}: {list_names(leaked)} is an input; choose another --target"
@@ -127,15 +145,15 @@ def _input_columns(
         return inputs
     inputs = sorted({*range(table.width)} - {*targets})
     if table.header:
-        names = [table.header[column] for column in inputs if _measures(table, column, sample)]
-        inputs = _require(table, names, "rename it")
+        names = [table.header[column] for column in inputs if _is_input(table, column, sample)]
+        inputs = _require_columns(table, names, "rename it")
     if not inputs:
         raise UserError(f"{table.path} has no columns of numbers beside the target")
     return inputs
 
 
-def _measures(table: Table, column: int, sample: list[list[str]]) -> bool:
-    """False for a column of identifiers, remarks or dates. One of mistyped numbers is an input."""
+def _is_input(table: Table, column: int, sample: list[list[str]]) -> bool:
+    """Tell a column of measurements, even mistyped ones, from identifiers, remarks and dates."""
     if IDENTIFIER.fullmatch(table.keys[column]):
         return False
     cells = (row[column] for row in sample if row[column].lower() not in MISSING)
@@ -143,28 +161,30 @@ def _measures(table: Table, column: int, sample: list[list[str]]) -> bool:
     return first is None or not (WORD_OR_DATE.match(first) and all(map(WORD_OR_DATE.match, cells)))
 
 
-def _signals(table: Table, request: Request, inputs: list[int], targets: list[int]) -> RawDataset:
+def _read_signals(
+    table: Table, request: Request, inputs: list[int], targets: list[int]
+) -> RawDataset:
     columns = tuple(table.names[column] for column in inputs)
-    # The UCR archive fills its shorter series up with NaN.
+    # The UCR archive pads its shorter series with NaN.
     stretch = request.format and request.format.stretch
     padded = not table.header and (stretch or UCR_NAME.fullmatch(table.path.stem))
-    series, labels = Series(table.path, columns), []
-    for line, cells in table.full_rows():
+    series, labels = SeriesBuffer(table.path, columns), []
+    for line, cells in table.read_full_rows():
         values = [cells[column] for column in inputs]
-        series.add(line, [without_padding(values) if padded else values])
+        series.add(line, [strip_padding(values) if padded else values])
         labels += [cells[column] for column in targets]
     lines = series.lines
-    array, format, notes = series.stacked(request.format)
-    if table.header and not format.columns:  # A model's own spelling of them stays.
+    array, format, notes = series.stack(request.format)
+    if table.header and not format.columns:  # A model keeps its own spelling of the names.
         format = replace(format, columns=columns)
     used = {*inputs, *targets}
     if unused := [name for column, name in enumerate(table.names) if column not in used]:
         notes = (*notes, f"{table.path}: columns not used: {list_names(unused)}")
-    examples = Examples(str(table.path), array, label_array(labels, table.path, lines), rows=lines)
+    examples = Examples(str(table.path), array, stack_labels(labels, table.path, lines), rows=lines)
     return RawDataset({"train": examples}, format, notes=notes, series=bool(padded))
 
 
-def _picture_list(
+def _read_picture_list(
     table: Table, request: Request, files: list[int], targets: list[int]
 ) -> RawDataset:
     from densenet_jax.data.readers.picture_stream import read_pictures  # Imports Pillow.
@@ -174,13 +194,16 @@ def _picture_list(
         raise UserError(f"{table.path} lists pictures in the columns {list_names(names)}; keep one")
     folder = locate(table.path.parent).path
     paths, labels, lines = [], [], []
-    for line, cells in table.full_rows():
+    for line, cells in table.read_full_rows():
         if not cells[files[0]]:
             raise UserError(f"{table.path}, row {line} names no picture; add one or remove the row")
         paths.append(str(folder / cells[files[0]].replace("\\", "/")))
         labels += [cells[column] for column in targets]
         lines.append(line)
     examples = Examples(
-        str(table.path), np.array(paths, object), label_array(labels, table.path, lines), rows=lines
+        str(table.path),
+        np.array(paths, object),
+        stack_labels(labels, table.path, lines),
+        rows=lines,
     )
     return replace(read_pictures({"train": examples}, request), files=tuple(paths))

@@ -3,41 +3,50 @@
 from pathlib import Path
 
 from densenet_jax.data.examples import Examples, RawDataset, Request, list_names
-from densenet_jax.data.readers.cells import label_array, read_lines
-from densenet_jax.data.readers.series import Series, without_padding
+from densenet_jax.data.readers.cells import read_lines, stack_labels
+from densenet_jax.data.readers.series import SeriesBuffer, strip_padding
 from densenet_jax.errors import UserError
 
 
 def read_ts(path: Path, request: Request) -> RawDataset:
-    settings, rows = _sections(path)
+    """Read a `.ts` file.
 
-    def enabled(name: str) -> bool:
+    Args:
+        path: The file.
+        request: How to read it.
+
+    Returns:
+        Its series, as the split "train", and the kind of task that it declares.
+    """
+    settings, rows = _read_sections(path)
+
+    def is_enabled(name: str) -> bool:
         return [word.lower() for word in settings.get(name, [])[:1]] == ["true"]
 
-    if enabled("@timestamps"):
+    if is_enabled("@timestamps"):
         raise UserError(f"{path} has time stamps; resample it to even steps and save it without")
-    kind = "classification" if enabled("@classlabel") else "regression"
-    labelled = enabled("@classlabel") or enabled("@targetlabel")
+    kind = "classification" if is_enabled("@classlabel") else "regression"
+    labelled = is_enabled("@classlabel") or is_enabled("@targetlabel")
     if request.labelled and not labelled:
         raise UserError(f"{path} has no targets; it needs @classLabel true or @targetLabel true")
-    series, labels = Series(path), []
+    series, labels = SeriesBuffer(path), []
     for line, text in rows.items():
         channels = text.split(":")
         labels.append(channels.pop().strip() if labelled else "")
         if not channels:
             raise UserError(f"{path}, row {line} has no target after a colon; is the file cut off?")
-        series.add(line, [without_padding(channel.split(",")) for channel in channels])
+        series.add(line, [strip_padding(channel.split(",")) for channel in channels])
     lines = series.lines
-    inputs, format, notes = series.stacked(request.format, enabled("@equallength"))
+    inputs, format, notes = series.stack(request.format, is_enabled("@equallength"))
     declared = settings["@classlabel"][1:] if request.labelled and kind == "classification" else []
     if declared:
-        labels = _as_declared(labels, declared, path, lines)
-    examples = Examples(str(path), inputs, label_array(labels, path, lines), rows=lines)
+        labels = _match_declared(labels, declared, path, lines)
+    examples = Examples(str(path), inputs, stack_labels(labels, path, lines), rows=lines)
     return RawDataset({"train": examples}, format, kind, notes=notes, series=True)
 
 
-def _sections(path: Path) -> tuple[dict[str, list[str]], dict[int, str]]:
-    """The settings by lower-case name, and the lines of data by number."""
+def _read_sections(path: Path) -> tuple[dict[str, list[str]], dict[int, str]]:
+    """Return the settings by their lower-case names, and the lines of data by their numbers."""
     settings: dict[str, list[str]] = {}
     rows = {}
     for line, text in enumerate(map(str.strip, read_lines(path)), 1):
@@ -53,7 +62,10 @@ def _sections(path: Path) -> tuple[dict[str, list[str]], dict[int, str]]:
     return settings, rows
 
 
-def _as_declared(labels: list[str], declared: list[str], path: Path, lines: list[int]) -> list[str]:
+def _match_declared(
+    labels: list[str], declared: list[str], path: Path, lines: list[int]
+) -> list[str]:
+    """Spell each label as `@classLabel` does, and refuse one that it does not list."""
     spellings = {name.casefold(): name for name in declared} | {name: name for name in declared}
     for label, line in zip(labels, lines, strict=True):
         if label not in spellings and label.casefold() not in spellings:

@@ -47,7 +47,7 @@ def draw_confusion(task: Task, predictions: np.ndarray, targets: np.ndarray) -> 
         return _draw_values(task.names, predictions, targets)
     figure = Figure()
     if task.kind == "multilabel":
-        counts = scores.label_outcomes(predictions, targets)
+        counts = scores.count_outcomes(predictions, targets)
         totals = counts.reshape(-1, 2, 2).sum(2).repeat(2, 1)
         cells = np.column_stack([*np.nonzero(counts), counts[counts > 0]])
         shares = cells[:, 2] / totals[counts > 0]
@@ -55,7 +55,7 @@ def draw_confusion(task: Task, predictions: np.ndarray, targets: np.ndarray) -> 
         write(axes.xaxis.label, f"outcome at probability {scores.THRESHOLD}")
         write(axes.yaxis.label, "label" + " number" * (len(task.names) > MOST_NAMED))
     else:
-        cells = scores.confusion_cells(predictions, targets)
+        cells = scores.count_confusions(predictions, targets)
         shares = cells[:, 2] / np.bincount(targets)[cells[:, 0]]
         axes = _draw_matrix(figure, task.names, task.names, cells, shares, "of the true class")
         unit = "class" + " number" * (len(task.names) > MOST_NAMED)
@@ -135,7 +135,7 @@ def _draw_values(names: Sequence[str], predictions: np.ndarray, targets: np.ndar
     figure = Figure((side * columns, (side + 0.15) * rows), layout="constrained")
     if shown < len(names):
         write(figure.suptitle(""), f"the first {shown} of {len(names):,} targets")
-    found = scores.regression_scores(predictions, targets)
+    found = scores.score_values(predictions, targets)
     crowding = min(1, math.sqrt(200 / len(targets)))
     for index in range(shown):
         axes = figure.add_subplot(rows, columns, index + 1)

@@ -16,7 +16,7 @@ from densenet_jax.model import Model
 from densenet_jax.reports.activation_maps import explain
 from densenet_jax.reports.figures.overlays import draw_maps
 from densenet_jax.reports.figures.style import save_figure
-from densenet_jax.reports.scores import likeliest
+from densenet_jax.reports.scores import find_likeliest
 from densenet_jax.runtime.inference import Progress
 
 DPI = 200
@@ -47,7 +47,7 @@ def write_heatmaps(
     def choose(values: np.ndarray) -> np.ndarray:
         if model.task.kind == "regression":
             return np.tile(np.arange(values.shape[1])[:panels], (len(values), 1))
-        return likeliest(values, panels)
+        return find_likeliest(values, panels)
 
     check_writable(_find_free_path(make_folder(folder), names[0], Counter()))
     predictions, paths, taken = [], [], Counter[str]()

@@ -48,6 +48,14 @@ def test_a_table_as_people_save_it(write, form):
     assert read_as(path, clean.format)[1][..., 0].tolist() == VALUES
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("rows_before", [1, 30_000])
+def test_one_accent_in_the_last_row_settles_the_encoding(write, encoding, rows_before):
+    for word in ("é", "µV", "€", "Größe")[: 4 if rows_before == 1 else 1]:
+        text = "a,b,label\n" + "1.5,2,tea\n" * rows_before + f"3,4,{word}"
+        assert set(load_dataset(write("t.csv", text.encode(encoding))).task.names) == {"tea", word}
+
+
 @given(st.integers(0, 999), st.integers(2, 40), st.sampled_from([",", ";", "\t", ";,", "\t,"]))
 def test_numbers_survive_any_dialect(tmp_path_factory, seed, length, dialect):
     x = np.random.default_rng(seed).normal(size=(6, length)).round(4)
