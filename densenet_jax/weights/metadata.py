@@ -86,7 +86,10 @@ def parse_json(text: str | bytes, schema: type[T]) -> T:
     # msgspec's own parser would refuse the lone surrogates that Python uses for the bytes of a
     # file's name that are not UTF-8, and a class may be named after such a folder.
     fields = json.loads(text, parse_float=_parse_finite, parse_constant=_parse_finite)
-    return msgspec.convert(fields, schema)
+    try:
+        return msgspec.convert(fields, schema)
+    except msgspec.ValidationError as error:  # In msgspec 0.19 this is no ValueError.
+        raise ValueError(error) from error
 
 
 def check_consistent(weights: Weights) -> None:
