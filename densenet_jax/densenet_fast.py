@@ -18,14 +18,14 @@ from densenet_jax.nn.fast_layers import FastConv, FastNormRelu, arrange_once
 from densenet_jax.nn.network import Network
 from densenet_jax.ops.batch import BatchInfo
 from densenet_jax.ops.dense.block import Group, dense_block, group_size
+from densenet_jax.ops.dense.storage import Storage, materialize
 from densenet_jax.ops.dense.tile_convolution import arrange_kernels
 from densenet_jax.ops.dense.tiling import Tiling
-from densenet_jax.ops.dense.unit import Pixels, Spec, Unit, activate, apply_unit, folded
+from densenet_jax.ops.dense.unit import Pixels, Spec, Unit, activate, apply_unit, fold_moments
 from densenet_jax.ops.dropout import layer_seed, pixel_seeds
 from densenet_jax.ops.normalization import fold
 from densenet_jax.ops.padding import widen
 from densenet_jax.ops.pooling import max_pool
-from densenet_jax.ops.storage import Storage, stored
 
 
 class DenseNet(Network[DenseNetArchitecture]):
@@ -58,7 +58,7 @@ class DenseNet(Network[DenseNetArchitecture]):
             return FastConv(self.conventions, channels, design.kernel_size, name="stem_conv")(x)
         x = FastConv(self.conventions, channels, size=7, stride=2, name="stem_conv")(x)
         x = max_pool(FastNormRelu(self.conventions, channels, name="stem_norm")(x, batch))
-        return stored(x, -1) if self.conventions.for_cpu else x
+        return materialize(x, -1) if self.conventions.for_cpu else x
 
 
 class _Stage:
@@ -103,7 +103,7 @@ class _Stage:
         """From and to [examples, *spatial, channels]."""
         tiling = self.spec.tiling
         tiles = self._train(x, self.batch) if self.batch else self._evaluate(x)
-        return (tiling.pooled() if self.transition else tiling).untile(tiles)
+        return (tiling.after_pooling if self.transition else tiling).untile(tiles)
 
     def _evaluate(self, x: Array) -> Array:
         def one_tile(tile: Array) -> Array:  # With no moments to wait for, it stays in the cache.
@@ -131,7 +131,7 @@ class _Stage:
     def _leave(self, buffer: Array, moments: Array | None, pixels: Pixels | None) -> Array:
         if self.transition is None:
             assert self.final_affine is not None
-            affine = folded(self.spec, self.final_affine, moments)
+            affine = fold_moments(self.spec, self.final_affine, moments)
             return activate(self.spec, buffer, affine).astype(buffer.dtype)
         tiles = apply_unit(self.transition_spec, self.transition, buffer, moments, pixels)
         return tiles if self.transition_spec.pool_first else self.spec.tiling.pool(tiles)

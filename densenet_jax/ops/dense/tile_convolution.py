@@ -1,10 +1,11 @@
-"""Convolution of one tile [1, phase, channel, *pixels] at stride 1, and its gradients.
+"""Convolution of one tile at stride 1, and its gradients.
 
-A dozen outputs starve a CPU's vector units. So one matrix product applies all the kernel's taps at
-once, and the partial results are then shifted into place and summed. Where the tile has phases,
-the taps along the rows give way to Winograd's method, which needs as few as half the products.
+A dense layer has only about a dozen outputs, which are too few to fill a CPU's vector units. So one
+matrix product applies all taps of the kernel at once, and its partial results are then shifted into
+place and summed. If the tile has several phases, Winograd's method replaces the taps along the
+rows, which saves up to half of the multiplications.
 
-Accelerators get their compiler's own convolution.
+An accelerator gets its compiler's own convolution.
 """
 
 import itertools
@@ -13,44 +14,68 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from densenet_jax.ops import winograd
 from densenet_jax.ops.convolution import convolve
+from densenet_jax.ops.dense import row_transforms
 from densenet_jax.ops.dense.tiling import Tiling
 
 
 def arrange_kernels(tiling: Tiling, kernels: Array) -> Array:
-    """`kernels` [layer, *window, inputs, outputs] as [layer, matrix, *taps, outputs, inputs].
+    """Bring the kernels of some layers into the form that `convolve_tile` takes.
 
-    On a CPU there is a matrix for each phase, or else for each of Winograd's points, and an axis of
-    taps for each axis of the tile's grid. Elsewhere there is one matrix, whose taps are the window.
+    Args:
+        tiling: The layout of the tiles that they will be applied to.
+        kernels: [layers, *window, inputs, outputs].
+
+    Returns:
+        [layers, matrices, *taps, outputs, inputs]. On a CPU there is a matrix for each of
+        Winograd's points, or else for each phase, and an axis of taps for each axis of the tile's
+        grid. On an accelerator there is one matrix, whose taps are the window.
     """
     if not tiling.for_cpu:
         return kernels.mT[:, None]
     kernels = jnp.expand_dims(kernels.mT, (-3, -4))
     if tiling.phases > 1 and kernels.shape[1] > 1:
-        return winograd.evaluate_kernels(kernels, tiling.phases)
+        return row_transforms.evaluate_kernels(kernels, tiling.phases)
     return kernels.swapaxes(1, -4).repeat(tiling.phases, axis=1)
 
 
 def convolve_tile(tiling: Tiling, tile: Array, kernel: Array) -> Array:
-    """The convolution with one layer's `kernel` from `arrange_kernels`."""
+    """Correlate one tile with a kernel, with half a window of zeros on every side.
+
+    Args:
+        tiling: The tile's layout.
+        tile: [1, phases, inputs, *pixels].
+        kernel: One layer of the result of `arrange_kernels`.
+
+    Returns:
+        [1, phases, outputs, *pixels].
+    """
     if not tiling.for_cpu:
         return tiling.tile(convolve(tiling.untile(tile), kernel[0].mT))
     matrices, *taps, outputs, inputs = kernel.shape
     at_points = matrices > tiling.phases
-    x = winograd.evaluate(tile[0]) if at_points else tile[0]
+    x = row_transforms.evaluate(tile[0]) if at_points else tile[0]
     products = kernel.reshape(matrices, -1, inputs) @ x
     products = products.reshape(matrices, -1, outputs, *tiling.pixels)
     shifted = [tiling.shift(products[:, i], step) for i, step in enumerate(_offsets(taps))]
     y = sum(shifted[1:], shifted[0])
-    return (winograd.interpolate(tiling, y) if at_points else y)[None]
+    return (row_transforms.interpolate(tiling, y) if at_points else y)[None]
 
 
 def tile_gradients(tiling: Tiling, tile: Array, kernel: Array, dy: Array) -> tuple[Array, Array]:
-    """The gradients of `convolve_tile`. Both kernels here are [matrix, inputs, *taps, outputs].
+    """Compute the gradients of `convolve_tile`.
 
-    On a CPU it is run backwards by hand: autodiff would make a pass for each tap, and products with
-    a transposed left operand, which miss XLA's fastest kernels.
+    For a CPU they are written by hand. Autodiff would make one pass for each tap, and its products
+    would have a transposed left operand, for which XLA does not use its fastest code.
+
+    Args:
+        tiling: The tile's layout.
+        tile: The convolution's input, [1, phases, inputs, *pixels].
+        kernel: Its kernel with the inputs moved forward: [matrices, inputs, *taps, outputs].
+        dy: The gradient of its output, [1, phases, outputs, *pixels].
+
+    Returns:
+        The gradients of `tile` and of `kernel`, in their shapes.
     """
     if not tiling.for_cpu:
         d_tile, d_kernel = jax.vjp(
@@ -63,13 +88,14 @@ def tile_gradients(tiling: Tiling, tile: Array, kernel: Array, dy: Array) -> tup
     at_points = matrices > tiling.phases
     x, dy = tile[0], dy[0]
     if at_points:
-        x, dy = winograd.evaluate(x), winograd.interpolate_transposed(tiling, dy)
+        x, dy = row_transforms.evaluate(x), row_transforms.pull_back_interpolation(tiling, dy)
     spread = [tiling.shift(dy, step) for step in _offsets(taps)[::-1]]
     d_products = jnp.stack(spread, axis=1).reshape(matrices, -1, *tiling.pixels)
     dx = kernel.reshape(matrices, inputs, -1) @ d_products
     d_kernel = jnp.einsum("miq,moq->mio", x, d_products).reshape(kernel.shape)
-    return (winograd.evaluate_transposed(dx) if at_points else dx)[None], d_kernel
+    return (row_transforms.pull_back_evaluation(dx) if at_points else dx)[None], d_kernel
 
 
 def _offsets(taps: list[int]) -> list[tuple[int, ...]]:
+    """List each tap's steps from the centre of the window, in the order of the kernel's taps."""
     return list(itertools.product(*(range(-(size // 2), size // 2 + 1) for size in taps)))
