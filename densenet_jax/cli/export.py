@@ -12,8 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser: The command's own parser.
     """
     flags.add_weights(parser)
-    parser.add_argument("--format", required=True, choices=("torch", "lasagne"))
-    parser.add_argument("--output", required=True, metavar="F.safetensors|F.npz")
+    add = parser.add_argument
+    add("--format", required=True, choices=("torch", "lasagne"), help="for which program")
+    add("--output", required=True, metavar="F.safetensors|F.npz", help="the file to write")
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -14,11 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser: The command's own parser.
     """
     add = parser.add_argument
-    add("histories", nargs="+", metavar="ERRORS.npz", help="of --save-errors, or a checkpoint")
-    add("--output", metavar="F.png|F.svg|F.pdf", help="default: ERRORS.plot.png")
-    add(
-        "--label", action="append", metavar="TEXT", help="once for each history (default: its name)"
-    )
+    add("histories", nargs="+", metavar="ERRORS.npz", help="a history or a checkpoint")
+    add("--output", metavar="F.png|F.svg|F.pdf", help="the figure (default: ERRORS.plot.png)")
+    add("--label", action="append", metavar="TEXT", help="a run's name; give one for each history")
     add("--row", help="also show the paper's error for this row of `reproduce`")
 
 

@@ -16,9 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_weights(parser)
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="a picture, folder, table, .ts, .npy or .npz")
-    add("--output", metavar="F.csv|F.npz", help="default: print the table")
+    add("--output", metavar="F.csv|F.npz", help="write the table, and do not print it")
     add("--top-k", type=int, metavar="N", help="list the N likeliest labels (default: 1)")
-    add("--features", action="store_true", help="give the head's inputs instead")
+    add("--features", action="store_true", help="give the features that the head reads")
     add("--heatmaps", metavar="DIR", help="draw each input's class activation map there")
     flags.add_computing(parser)
 

@@ -33,12 +33,12 @@ class Explanation(NamedTuple):
     maps: np.ndarray  # [chosen, *places]
 
 
-def activation_maps(model: Model, inputs: Any, output: str | None = None) -> np.ndarray:
+def activation_maps(model: Model, inputs: object, output: str | None = None) -> np.ndarray:
     """Compute how much each place of each input adds to one output.
 
     Args:
         model: The model.
-        inputs: Anything that `Model.predict` takes.
+        inputs: objectthing that `Model.predict` takes.
         output: The name of a class, label or target. The default is each input's likeliest label,
             or the first target.
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -72,7 +71,7 @@ class Predictions:
 
 def predict(
     model: Model,
-    inputs: Any,
+    inputs: object,
     *,
     output: PathLike | None = None,
     top_k: int | None = None,
@@ -84,7 +83,7 @@ def predict(
 
     Args:
         model: The model.
-        inputs: Anything that `Model.predict` takes.
+        inputs: objectthing that `Model.predict` takes.
         output: A `.csv` or `.npz` file to write. Only earlier predictions may be replaced.
         top_k: How many of the likeliest labels to list and draw.
         features: Whether to give the head's inputs in place of its outputs.

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
+from matplotlib.typing import ColorType
 
 from densenet_jax.errors import UserError
 from densenet_jax.files.kinds import Kind, check_output
@@ -127,7 +128,7 @@ def _draw(labels: list[str], runs: list[History], extra: Row | None) -> Figure:
     colors = colormaps["tab10"](np.arange(len(runs)))
     if len(runs) > 10:
         colors = colormaps["turbo"](np.linspace(0.05, 0.95, len(runs)))
-    rows: dict[Row, Any] = {extra: "black"} if extra else {}
+    rows: dict[Row, ColorType] = {extra: "black"} if extra else {}
     for (row, changed), color in zip(map(find_nearest_row, runs), colors, strict=True):
         if row and not changed:
             rows.setdefault(row, color)
