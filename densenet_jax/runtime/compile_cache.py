@@ -1,6 +1,8 @@
-"""Keeping compiled programs between runs."""
+"""Keeping compiled programs between runs, in JAX's persistent cache."""
 
 import os
+import sys
+import tempfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -15,26 +17,44 @@ MAX_BYTES = 2 << 30
 
 @cache
 def enable() -> None:
-    """Use a private folder, since whoever can write a compiled program can run code.
+    """Give JAX a folder for compiled programs, unless the user has given it one already.
 
-    A folder that the user has given JAX stays in force. Without a safe one, nothing is cached.
+    The folder must be private, because whoever can write a compiled program can run code. It must
+    also support file locks, because JAX needs them to keep it within `MAX_BYTES`. If it does not
+    meet both conditions, nothing is cached.
     """
     if jax.config.values["jax_compilation_cache_dir"]:
         return
     folder = user_cache_path("densenet-jax") / "compiled"
     with suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if os.name == "nt" or (_is_ours(folder, 0o077) and _is_ours(folder.parent, 0o002)):
+        if _is_suitable(folder):
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_compilation_cache_max_size", MAX_BYTES)
-            compilation_cache.reset_cache()  # JAX decides once, at its first compilation.
+            compilation_cache.reset_cache()  # JAX reads these settings at its first compilation.
             _remove_unfinished(folder)
 
 
 def disable() -> None:
-    """Neither read nor write any cache in this process, even one that the user has given JAX."""
+    """Stop this process from reading or writing any cache, even in a folder that the user gave."""
     jax.config.update("jax_enable_compilation_cache", False)
     compilation_cache.reset_cache()
+
+
+def _is_suitable(folder: Path) -> bool:
+    if sys.platform == "win32":  # The user's folder is private there, and always has locks.
+        return True
+    import fcntl
+
+    if not (_is_ours(folder, 0o077) and _is_ours(folder.parent, 0o002)):
+        return False
+    # We ask the system directly. Without locks, `filelock` raises, warns or waits, by its version.
+    with tempfile.TemporaryFile(dir=folder) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
+    return True
 
 
 def _is_ours(folder: Path, forbidden_modes: int) -> bool:
@@ -43,11 +63,13 @@ def _is_ours(folder: Path, forbidden_modes: int) -> bool:
 
 
 def _remove_unfinished(folder: Path) -> None:
-    """JAX writes an entry in place and then its time of use, and never mends either.
+    """Remove the entries that a process was writing when it was killed.
 
-    Half an entry would be compiled afresh in every run, and a missing time fails every later write.
+    JAX writes an entry in place, and then a second file with the time of its last use. It repairs
+    neither. A truncated entry would be compiled again in every run, and a missing time would make
+    every later write fail.
     """
-    with FileLock(folder / ".lockfile", timeout=1):  # JAX holds it while it writes.
+    with FileLock(folder / ".lockfile", timeout=1):  # JAX holds this lock while it writes.
         for entry in folder.glob("*-cache"):
             used, status = entry.with_name(f"{entry.name.removesuffix('cache')}atime"), entry.stat()
             if not (status.st_size and used.exists() and used.stat().st_mtime >= status.st_mtime):

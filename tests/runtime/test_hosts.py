@@ -1,15 +1,21 @@
 """Two real processes on loopback. JAX's detection of clusters is only ever mocked."""
 
+import os
+import re
 import signal
 import socket
+import subprocess
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
 import pytest
+from jax.experimental import multihost_utils
 
 import densenet_jax as dn
 from densenet_jax.cli.main import main
-from densenet_jax.runtime import hosts
+from densenet_jax.runtime import compile_cache, hosts
 from tests.training.runs import CHECKPOINT, FLAGS, assert_same_results, finish, names, start
 
 
@@ -52,6 +58,27 @@ def test_two_hosts_survive_a_kill_and_match_one_process(tmp_path, data, unbroken
     assert names(folders[1]) == []
 
 
+def test_hosts_wait_for_one_that_compiles_slowly(tmp_path, monkeypatch):
+    monkeypatch.delenv(hosts.BIND_VARIABLE, raising=False)
+    command = [sys.executable, Path(__file__).with_name("slow_host.py"), str(free_port())]
+    settings = {
+        "env": os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": str(Path(__file__).parents[2])},
+        "cwd": tmp_path,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.PIPE,
+        "text": True,
+    }
+    processes, losses = [subprocess.Popen([*command, i], **settings) for i in "01"], set()
+    for status, printed, noted in [finish(process) for process in processes]:
+        assert status == 0, noted
+        report = dict(re.findall(r"^(\w+): (.*)", printed, re.MULTILINE))
+        assert report["received"] == "sent"
+        # Only a new connection can time out, and no program has to open one.
+        assert report["joined"] == report["exchanged"] != report["compiled"] == report["trained"]
+        losses.add(report["loss"])
+    assert len(losses) == 1
+
+
 @pytest.fixture
 def joined(monkeypatch):
     """The arguments of each call of `jax.distributed.initialize`, which does nothing."""
@@ -66,6 +93,17 @@ def test_a_cluster_is_detected_only_when_asked_for(joined, tmp_path, data, monke
     flags = [*FLAGS, f"--dataset={data}", "--devices=2"]
     assert (main(flags), joined) == (0, [])
     assert (main([*flags, "--distributed"]), joined) == (0, [((), {})])
+
+
+@pytest.mark.usefixtures("joined")
+def test_gpu_hosts_give_up_the_cache_before_their_first_exchange(monkeypatch):
+    events = []
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    monkeypatch.setattr(compile_cache, "disable", lambda: events.append("disable"))
+    monkeypatch.setattr(multihost_utils, "process_allgather", lambda _: events.append("exchange"))
+    dn.join_hosts()
+    assert events == ["disable", "exchange"]
 
 
 def test_no_cluster_is_a_plain_error(monkeypatch):
