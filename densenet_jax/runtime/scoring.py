@@ -14,7 +14,7 @@ import numpy as np
 from densenet_jax.nn.losses import LOSSES
 from densenet_jax.tasks import Metrics, Task
 
-CHUNK_OUTPUTS = 1 << 24  # 64 MiB of float32.
+CHUNK_OUTPUTS = 1 << 22  # 16 MiB of float32.
 
 # Takes consecutive rows of a split, and returns the network's outputs [rows, names] for them.
 ComputeOutputs = Callable[[np.ndarray], np.ndarray]

@@ -89,6 +89,8 @@ def test_cifar_on_disk_needs_no_network(cifar, write, tmp_path, offline, writer,
     assert dataset.train.targets.tolist() == LABELS * len(layout.batches["train"])
     np.testing.assert_array_equal(dataset.test.inputs, PLANES.transpose(0, 2, 3, 1))
     assert (dataset.augmentation, dataset.augment_by_default) == (Augmentation(True, 4), True)
+    assert (dataset.paper_set, dataset.official_order) == (name, True)
+    assert set(map(Path, dataset.files)) == ({folder} if packed else set(folder.iterdir()))
 
 
 def test_a_pickle_runs_no_code(cifar, write, tmp_path):

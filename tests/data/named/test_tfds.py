@@ -55,6 +55,7 @@ def test_preparing_and_reading(tmp_path, monkeypatch, capsys):
         assert (dataset.name, dataset.task.names) == ("tfds:toy_shapes", ("o", "x"))
         assert_holds(dataset.train, range(4))
         assert_holds(dataset.test, [4, 5])
+        assert any("train.array_record" in file for file in dataset.files)
         monkeypatch.setattr(ToyShapes, "_split_generators", None)  # It is prepared now.
     assert capsys.readouterr().out == ""
     from_source = open_data(ToyShapes(data_dir=tmp_path).as_data_source("train"))
