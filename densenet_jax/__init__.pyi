@@ -1,4 +1,3 @@
-from .api import fit as fit
 from .api import load as load
 from .architectures import architecture as architecture
 from .data.dataset import Dataset as Dataset
@@ -12,7 +11,8 @@ from .reports.figures.curves import plot as plot
 from .reports.predictions import predict as predict
 from .reports.summary import summary as summary
 from .runtime.hosts import join_hosts as join_hosts
+from .training.fit import Run as Run
+from .training.fit import fit as fit
 from .training.history import History as History
 from .training.history import load_history as load_history
-from .training.loop import Run as Run
 from .training.observer import Observer as Observer

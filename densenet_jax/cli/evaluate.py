@@ -8,6 +8,7 @@ from functools import partial
 from densenet_jax.cli import flags
 from densenet_jax.cli.terminal import Meter, note, print_metrics
 from densenet_jax.errors import UserError
+from densenet_jax.training.options import Options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print one JSON object")
     add("--report", metavar="F.csv", help="scores for each class, label or target")
     add("--confusion", metavar="F.png|F.svg|F.pdf", help="a figure of predicted against true")
-    flags.add_data(parser)
+    flags.add_options(flags.add_data(parser), Options, ["train_limit", "test_limit"])
     flags.add_computing(parser)
     parser.set_defaults(dataset=None)
 

@@ -1,21 +1,20 @@
 """The `densenet-jax` command. JAX is imported only once a command runs, so `--help` is instant."""
 
 import argparse
-import io
-import os
 import re
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NoReturn
 
 from densenet_jax.cli import evaluate, export, plot, predict, reproduce, summary, train
+from densenet_jax.cli.streams import forgive_streams
 from densenet_jax.cli.terminal import note
 from densenet_jax.errors import UserError
+from densenet_jax.runtime.signals import exit_at_once, exit_on_signals
 
 COMMANDS = (train, evaluate, predict, plot, summary, export, reproduce)
-_EXHAUSTED = re.compile("RESOURCE_EXHAUSTED|Out of memory")  # XLA has no class for it.
+_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")  # XLA has no class for this error.
 
 
 class _Parser(argparse.ArgumentParser):
@@ -24,6 +23,11 @@ class _Parser(argparse.ArgumentParser):
 
 
 def build_parser() -> argparse.ArgumentParser:
+    """Gather the flags of all commands.
+
+    Returns:
+        A parser whose result holds the chosen command's function as `run`.
+    """
     parser = _Parser(prog="densenet-jax", description="DenseNets and Wide ResNets on JAX.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in COMMANDS:
@@ -35,41 +39,55 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A name need not fit the terminal's encoding.
-        sys.stdout.reconfigure(errors="backslashreplace")
-    # Python's own handler would wait for the compiler. Training sets one that saves first.
-    usual = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    """Run one command.
+
+    Args:
+        arguments: The words after the program's name. None takes the process's own, and then a
+            signal ends the process.
+
+    Returns:
+        The exit status: 0 for success, 1 if results could not be printed, 2 for a user's mistake,
+        and 128 + its number for a signal.
+    """
+    if arguments is None:
+        exit_on_signals()  # Training takes them over, to save first.
+    with forgive_streams() as results:
+        try:
+            status = _run_command(arguments)
+        except KeyboardInterrupt as interrupt:
+            note(str(interrupt))
+            signal_number: int = getattr(interrupt, "signal_number", signal.SIGINT)
+            if arguments is None:
+                exit_at_once(signal_number, None)
+            return 128 + signal_number
+        results.flush()
+        if results.error and not status:
+            if not isinstance(results.error, BrokenPipeError):  # Or else `head` has seen enough.
+                note(f"error: cannot print the results: {results.error.strerror}")
+            return 1
+    return status
+
+
+def _run_command(arguments: Sequence[str] | None) -> int:
+    """Run the command, and turn each error that the user can mend into one line."""
     try:
         parsed = build_parser().parse_args(arguments)
         parsed.run(parsed)
-        sys.stdout.flush()
     except UserError as error:
         return _refuse(str(error))
-    except ModuleNotFoundError as error:  # `./train_test.py` outside its virtual environment.
+    except ModuleNotFoundError as error:  # A checkout runs without its libraries being installed.
         return _refuse(
             f"{sys.executable} lacks {error.name}: activate the environment that "
             "densenet-jax is installed in, or run `pip install .` in its folder"
         )
     except (MemoryError, RuntimeError, ValueError) as error:
-        if not isinstance(error, MemoryError) and not _EXHAUSTED.search(str(error)):
+        if not isinstance(error, MemoryError) and not _OUT_OF_MEMORY.search(str(error)):
             raise
         cause = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
         return _refuse(
             f"out of memory ({cause:.200}): use a smaller batch, input or model, or fewer "
             "examples, or stop other programs"
         )
-    except KeyboardInterrupt as interrupt:
-        with suppress(OSError):  # The terminal may be gone.
-            note(str(interrupt))
-        status: int = 128 + getattr(interrupt, "signal_number", signal.SIGINT)
-        if arguments is None:  # The process is ours. Python's exit would crash a running compiler.
-            os._exit(status)
-        return status
-    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    finally:
-        signal.signal(signal.SIGINT, usual)
     return 0
 
 

@@ -7,40 +7,46 @@ from collections.abc import Iterator
 
 import jax
 import numpy as np
+from typing_extensions import override
 
 from densenet_jax.cli.terminal import Meter, note, print_metrics
 from densenet_jax.data.dataset import Dataset
 from densenet_jax.runtime import hosts
 from densenet_jax.text import metric_text, printable, shape_text
-from densenet_jax.training.context import describe_hardware
-from densenet_jax.training.defaults import BENCHMARKS
+from densenet_jax.training.fit import Run
 from densenet_jax.training.history import History
-from densenet_jax.training.loop import Run
 from densenet_jax.training.observer import Observer
 from densenet_jax.training.plan import Plan
+from densenet_jax.training.saving.records import describe_hardware, find_products
 
 MOST_CLASSES_LISTED = 20
 SECONDS_BETWEEN_EPOCHS_SHOWN = 1
 
 
 class Narrator(Observer):
+    """Prints the plan and each epoch's results, and passes progress on to a meter."""
+
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
         self._shown_at = -math.inf
 
+    @override
     def planned(self, plan: Plan) -> None:
         self._plan = plan
-        for line in (*_data_lines(plan.dataset), *_choice_lines(plan)):
+        for line in (*_describe_data(plan.dataset), *_describe_choices(plan)):
             print(printable(line), flush=True)
         for text in plan.notes:
             self.note(text)
 
+    @override
     def note(self, text: str) -> None:
         note(f"note: {text}")
 
+    @override
     def progress(self, activity: str, done: int, total: int, afterwards: int = 0) -> None:
         self._meter(activity, done, total, afterwards)
 
+    @override
     def epoch_ended(self, history: History) -> None:
         recipe, seconds = self._plan.recipe, history.seconds[-1]
         if len(history) < recipe.epochs and self._would_flood():
@@ -53,25 +59,30 @@ class Narrator(Observer):
         )
         print_metrics(dict(zip(history.columns, history.errors[-1], strict=True)))
 
-    def finished(self, run: Run) -> None:
+    def print_results(self, run: Run) -> None:
+        """Print the final scores, beside those of always guessing.
+
+        Args:
+            run: As `fit` returned it.
+        """
         if not run.test:
             self.note("there is no test data, so there are no final results")
             return
         print("Final results:")
         print_metrics({name: run.test[name] for name in run.test if name != "examples"}, "test ")
-        task = run.model.task
+        task = self._plan.dataset.task
         guess = "majority class" if task.kind == "classification" else "mean"
         score = metric_text(task.headline, run.baseline[task.headline])
         print(f"  baseline {task.headline}:\t{score} (always the {guess})")
 
     def _would_flood(self) -> bool:
-        """A small data set's hundreds of short epochs would push all else off a screen."""
-        if self._plan.dataset.name in BENCHMARKS or not sys.stdout.isatty():
+        """Whether to skip this epoch, since hundreds of short ones would fill a terminal."""
+        if self._plan.dataset.paper_set or not sys.stdout.isatty():
             return False
         return time.monotonic() - self._shown_at < SECONDS_BETWEEN_EPOCHS_SHOWN
 
 
-def _data_lines(dataset: Dataset) -> Iterator[str]:
+def _describe_data(dataset: Dataset) -> Iterator[str]:
     splits = {"training": dataset.train, "validation": dataset.validation, "test": dataset.test}
     sizes = ", ".join(f"{len(split):,} {name}" for name, split in splits.items() if split)
     yield f"Data: {dataset.name}: {sizes} examples of shape {shape_text(dataset.format.shape)}"
@@ -90,7 +101,7 @@ def _data_lines(dataset: Dataset) -> Iterator[str]:
     yield f"Task: {task.kind}: {', '.join(listed)}"
 
 
-def _choice_lines(plan: Plan) -> Iterator[str]:
+def _describe_choices(plan: Plan) -> Iterator[str]:
     design, recipe, options = plan.start.architecture, plan.recipe, plan.options
     count = sum(each.size for each in jax.tree.leaves(plan.start.variables["params"]))
     remarks = {
@@ -105,14 +116,16 @@ def _choice_lines(plan: Plan) -> Iterator[str]:
     yield f"Model: {design}, {count:,} parameters, dropout {design.dropout:g}{unusual}"
     yield (
         f"Recipe: {recipe.name}: {recipe.epochs} epochs of {plan.steps_per_epoch:,} steps, batch "
-        f"{recipe.batch_size}, {recipe.optimizer} at {recipe.learning_rate:g}, weight decay "
-        f"{recipe.weight_decay:g}, seed {options.seed}, {_augmentation_text(plan)}"
+        f"{recipe.batch_size}, {recipe.describe_optimizer()}, seed {options.seed}, "
+        f"{_describe_augmentation(plan)}"
     )
     where = describe_hardware(plan.mesh) + f" on {jax.process_count()} hosts" * (not hosts.alone())
-    yield f"Devices: {where}, {options.formulation} formulation, {options.precision}"
+    products = find_products(plan)
+    precision = options.precision + f" with {products} products" * (products != options.precision)
+    yield f"Devices: {where}, {options.formulation} formulation, {precision}"
 
 
-def _augmentation_text(plan: Plan) -> str:
+def _describe_augmentation(plan: Plan) -> str:
     parts = []
     if augmentation := plan.augmentation:
         photographs = getattr(plan.dataset.train.inputs, "photographs", False)

@@ -4,6 +4,7 @@ import argparse
 
 from densenet_jax.cli import flags
 from densenet_jax.cli.terminal import Meter, note
+from densenet_jax.training.options import Options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,10 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seeds", type=int, default=1, metavar="N", help="run seeds 0 to N - 1 (default: 1)")
     add("--results", default="results", metavar="DIR", help="of the histories (default: results)")
     add("--data-dir", metavar="DIR", help="of the data sets (default: $DENSENET_JAX_DATA)")
-    add = parser.add_argument_group("shortening", "Such a run fills no row.").add_argument
-    add("--epochs", type=int, metavar="N", help="in place of the recipe's")
-    add("--train-limit", type=int, metavar="N", help="use at most N training examples")
-    add("--test-limit", type=int, metavar="N", help="use at most N test examples")
+    shortening = parser.add_argument_group("shortening", "Such a run fills no row.")
+    flags.add_options(shortening, Options, ["epochs", "train_limit", "test_limit"])
     flags.add_computing(parser)
 
 
@@ -35,5 +34,5 @@ def run(arguments: argparse.Namespace) -> None:
         with Meter() as meter:
             narrator = Narrator(meter)
             result = job.run(narrator)
-        narrator.finished(result)
+        narrator.print_results(result)
     print(compare(arguments.results, rows or ROWS))

@@ -5,6 +5,8 @@ import json
 
 from densenet_jax.architectures import architecture
 from densenet_jax.cli import flags
+from densenet_jax.options import parse_integers
+from densenet_jax.training.options import Options
 
 CIFAR = (32, 32, 3), 10
 IMAGENET = (224, 224, 3), 1000
@@ -14,12 +16,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "--input-shape",
-        type=flags.integers,
+        type=parse_integers,
         metavar="N,...,CHANNELS",
         help="default: 32,32,3, or 224,224,3 with the ImageNet stem",
     )
     add("--classes", type=int, metavar="N", help="outputs (default: 10, or 1000 with that stem)")
-    add("--batch-size", type=int, metavar="N", help="default: 64")
+    flags.add_options(parser, Options, ["batch_size"])
     add("--json", action="store_true", help="print one JSON object")
     flags.add_model(parser)
     flags.add_computing(parser, devices=False)

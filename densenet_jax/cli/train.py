@@ -4,46 +4,34 @@ import argparse
 
 from densenet_jax.cli import flags
 from densenet_jax.cli.terminal import Meter
-
-_OPTIONS = (
-    *("recipe", "epochs", "batch_size", "learning_rate", "weight_decay", "init", "augment", "seed"),
-    *("validate", "test_fraction", "train_limit", "test_limit", "freeze_body", "restart"),
-    *("optimizer", "shift", "weights", "save_weights", "save_errors"),
-)
+from densenet_jax.options import list_options
+from densenet_jax.training.options import Options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's flags.
+
+    Args:
+        parser: That of the command.
+    """
     flags.add_model(parser)
 
-    add = flags.add_data(parser).add_argument
-    add("--augment", action=argparse.BooleanOptionalAction, help="default: on CIFAR and photos")
-    add("--shift", type=int, metavar="N", help="augment by shifts of up to N (on CIFAR: 4)")
-    add("--validate", action=argparse.BooleanOptionalAction, help="on held-out training data")
+    data = flags.add_data(parser)
+    flags.add_options(data, Options, flags.list_group(Options, "data"))
+    add = data.add_argument
     add("--validate-test", action="store_const", dest="validate", const="test", help="on test data")
-    add(
-        "--test-fraction",
-        type=float,
-        default=0.2,
-        metavar="SHARE",
-        help="held out if there is no test data (default: 0.2)",
-    )
+    parser.set_defaults(test_fraction=0.2)
 
-    add = parser.add_argument_group("training", "Defaults follow the recipe.").add_argument
-    add("--recipe", choices=("lasagne", "paper", "wrn", "quick"), help="default: as suits the data")
-    add("--optimizer", choices=("adamw", "muon"), help="implies --recipe quick")
-    add("--epochs", type=int, metavar="N", help="default on CIFAR: 300")
-    add("--eta", type=float, dest="learning_rate", help="learning rate (default on CIFAR: 0.1)")
-    add("--batch-size", type=int, metavar="N", help="over all devices (default on CIFAR: 64)")
-    add("--weight-decay", type=float, metavar="DECAY", help="the coefficient of w in the gradient")
-    add("--init", choices=("fan-in", "fan-out"), help="how new weights are scaled")
-    add("--seed", type=int, metavar="N", help="default: 0")
+    training = parser.add_argument_group("training", "Defaults follow the recipe.")
+    flags.add_options(training, Options, flags.list_group(Options, "training"))
+    add = training.add_argument
     add("--load-weights", dest="weights", help="train these further; they decide the model")
-    add("--freeze-body", action="store_true", help="train only the head of the loaded weights")
 
-    files = parser.add_argument_group("files", "With either output, the same command resumes.")
-    files.add_argument("--save-weights", metavar="F.npz", help="the trained model")
-    files.add_argument("--save-errors", metavar="F.npz", help="losses and errors by epoch")
-    files.add_argument("--restart", action="store_true", help="ignore the checkpoint")
+    about = "With either output, the same command resumes, and does not repeat a finished run."
+    add = parser.add_argument_group("files", about).add_argument
+    add("--save-weights", metavar="F.npz", help="the trained model")
+    add("--save-errors", metavar="F.npz", help="losses and errors by epoch")
+    add("--restart", action="store_true", help="train anew, and replace the run in those files")
 
     add = flags.add_computing(parser).add_argument
     add("--distributed", action="store_true", help="join the hosts of a Slurm job or a TPU pod")
@@ -53,10 +41,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from densenet_jax import api
+    """Carry the command out.
+
+    Args:
+        arguments: The parsed flags.
+    """
     from densenet_jax.cli.narrator import Narrator
     from densenet_jax.runtime import hosts
     from densenet_jax.training.defaults import ModelRequest
+    from densenet_jax.training.fit import fit
 
     cluster = flags.given(arguments, "coordinator", "hosts", "host_index")
     joins = arguments.distributed or cluster
@@ -64,13 +57,14 @@ def run(arguments: argparse.Namespace) -> None:
         hosts.join_hosts(**cluster, devices=arguments.devices)
     with Meter() as meter:
         narrator = None if joins and not hosts.is_leader() else Narrator(meter)
-        finished = api.fit(
+        finished = fit(
             ModelRequest(arguments.model, flags.model_changes(arguments)),
             arguments.dataset,
+            needs_model=False,
             observer=narrator,
             **flags.reading(arguments),
-            **flags.computing(arguments),
-            **flags.given(arguments, *_OPTIONS),
+            **flags.given(arguments, "weights", "save_weights", "save_errors", "restart"),
+            **flags.given(arguments, *dict(list_options(Options))),
         )
     if narrator:
-        narrator.finished(finished)
+        narrator.print_results(finished)

@@ -13,7 +13,7 @@ from densenet_jax.papers.published import ROWS, Row, collect_facts, find_differe
 from densenet_jax.training.history import History, load_history
 
 if TYPE_CHECKING:
-    from densenet_jax.training.loop import Run
+    from densenet_jax.training.fit import Run
     from densenet_jax.training.observer import Observer
 
 # These options change a run's result, and so its files' names. The harmless ones do not.
@@ -87,7 +87,7 @@ class Job:
         Returns:
             The finished run.
         """
-        from densenet_jax.api import fit
+        from densenet_jax.training.fit import fit
 
         make_folder(self.folder / "weights")
         return fit(

@@ -1,16 +1,24 @@
-"""Ctrl-C, SIGTERM and a closed terminal, held back until the run can save itself."""
+"""Holding back Ctrl-C, SIGTERM and their like until a run can save itself, and never losing one."""
 
+import _thread
+import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from types import FrameType
 
+# Requests to stop. A run takes these over even from a handler that the program has set.
 SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
-# `timeout` and launchers deliver one Ctrl-C twice, and so do fingers. It outlasts a dispatch.
+# Job schedulers warn of a time limit with these. Unless the program has a use for them, they would
+# end the process, so a run saves and stops then too.
+WARNINGS = [each for each in signal.Signals if each.name in ("SIGUSR1", "SIGUSR2", "SIGXCPU")]
+# A second Ctrl-C gives up the save only after this long. `timeout` and some launchers deliver every
+# Ctrl-C twice, people press it twice, and the steps in flight can take several seconds.
 PATIENCE_SECONDS = 15.0
+RETRY_SECONDS = 0.05
 
 
 class Interrupted(KeyboardInterrupt):
@@ -21,35 +29,111 @@ class Interrupted(KeyboardInterrupt):
         self.signal_number = signal_number
 
 
-@dataclass
 class Signals:
-    at_once: bool = False  # Whether to raise Interrupted, which cuts short even a compilation.
-    pending: int = 0  # The number of the first signal.
-    _since: float = 0.0
+    """Remembers the first signal. The run looks at it whenever it is in a state to save."""
 
-    def receive(self, number: int, _: FrameType | None) -> None:
+    def __init__(self) -> None:
+        self.pending = 0  # The number of that signal.
+        self._received_at = 0.0
+        self._raises = False
+        self._timer: threading.Timer | None = None
+
+    @contextmanager
+    def allow_interruption(self, allow: bool = True) -> Iterator[None]:
+        """Let a signal cut short the work in the context, even a compilation.
+
+        Args:
+            allow: False holds signals back, as they are outside the context.
+        """
+        self._raises = allow
+        try:
+            if allow:
+                self.raise_pending()
+            yield
+        except Exception:
+            # A library may have caught our exception, and raised one of its own in its place.
+            if not (allow and self.pending):
+                raise
+        finally:
+            self._raises = False
+        if allow:
+            self.raise_pending()
+
+    def raise_pending(self) -> None:
+        """Raise `Interrupted` if a signal has come."""
+        if self.pending:
+            raise Interrupted("stopped", self.pending)
+
+    def _receive(self, number: int, _: FrameType | None) -> None:
+        now = time.monotonic()
         if not self.pending:
-            self.pending, self._since = number, time.monotonic()
-        insists = number == signal.SIGINT and time.monotonic() - self._since > PATIENCE_SECONDS
-        if self.at_once or insists:
-            self.at_once = False
-            raise Interrupted("stopped", number)
+            self.pending, self._received_at = number, now
+        if self._raises:
+            self._raises = False  # A repeated signal must not cut the clean-up short.
+            self.raise_pending()
+        if number == signal.SIGINT and now - self._received_at > PATIENCE_SECONDS:
+            raise KeyboardInterrupt("stopped without saving")
+
+    def _retry(self) -> None:
+        """Deliver the signal again, since the exception that it raised was thrown away."""
+        self._raises = True
+        self._timer = threading.Timer(RETRY_SECONDS, _thread.interrupt_main, [self.pending])
+        self._timer.start()
+
+    def _cancel_retry(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer.join()
 
 
 @contextmanager
-def caught_signals(at_once: bool = False) -> Iterator[Signals]:
-    """Take over the signals, but for any that are ignored, as SIGHUP is under `nohup`."""
-    signals = Signals(at_once)
-    in_main = threading.current_thread() is threading.main_thread()
-    usual = {
-        number: handler or signal.SIG_DFL
-        for number in SIGNALS
-        if in_main and (handler := signal.getsignal(number)) != signal.SIG_IGN
-    }
+def catch_signals() -> Iterator[Signals]:
+    """Take the signals over, except for any that are ignored, as SIGHUP is under `nohup`.
+
+    Yields:
+        Their record. A signal that nobody has acted on is raised when the context ends.
+    """
+    signals = Signals()
+    if threading.current_thread() is not threading.main_thread():  # Only that one gets signals.
+        yield signals
+        return
+    usual = {number: signal.getsignal(number) or signal.SIG_DFL for number in SIGNALS + WARNINGS}
+    taken = [number for number in SIGNALS if usual[number] != signal.SIG_IGN]
+    taken += [number for number in WARNINGS if usual[number] in (signal.SIG_DFL, exit_at_once)]
+    usual_hook = sys.unraisablehook
+
+    def on_lost_exception(lost: "sys.UnraisableHookArgs") -> None:
+        # A handler can run inside a finaliser, or inside the callback that JAX gives the garbage
+        # collector. Python drops any exception that is raised there.
+        if isinstance(lost.exc_value, Interrupted):
+            signals._retry()
+        else:
+            usual_hook(lost)
+
     try:
-        for number in usual:
-            signal.signal(number, signals.receive)
+        sys.unraisablehook = on_lost_exception
+        for number in taken:
+            signal.signal(number, signals._receive)
         yield signals
     finally:
-        for number, handler in usual.items():
-            signal.signal(number, handler)
+        signals._cancel_retry()
+        for number in taken:
+            signal.signal(number, usual[number])
+        sys.unraisablehook = usual_hook
+    signals.raise_pending()
+
+
+def exit_on_signals() -> None:
+    """Make each of the signals end this process with 128 + its number, unless it is ignored."""
+    for number in SIGNALS + WARNINGS:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, exit_at_once)
+
+
+def exit_at_once(number: int, _: FrameType | None) -> None:
+    """End the process as a signal's handler, while it has nothing to save.
+
+    Args:
+        number: The signal. The exit status is 128 more.
+    """
+    os._exit(128 + number)  # Python's usual exit would crash a compiler that is still running.

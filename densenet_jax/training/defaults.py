@@ -1,16 +1,16 @@
 """Every default that follows from the data and the model.
 
-An option comes first, then loaded weights, then the recipe, then the data set.
+Where they disagree, an option wins over loaded weights, those over the recipe, and the recipe over
+the data set.
 """
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal
 
 from densenet_jax.architectures import (
     DROPOUT_FIELDS,
-    WIDE_RESNET_PRESETS,
     Architecture,
     WideResNetArchitecture,
     architecture,
@@ -22,16 +22,10 @@ from densenet_jax.training.options import Options
 from densenet_jax.training.recipes import ON_SVHN, QUICK, QUICK_WITH_MUON, RECIPES, Recipe
 from densenet_jax.weights.weights import Weights
 
-# The papers' data sets, by the names that they arrive under.
-BENCHMARKS = {
-    "cifar10": "cifar",
-    "cifar100": "cifar",
-    "svhn": "svhn",
-    "tfds:cifar10": "cifar",
-    "tfds:cifar100": "cifar",
-    "tfds:svhn_cropped": "svhn",
-}
-PRESET_BENCHMARKS = {"wrn-cifar10": "cifar", "wrn-svhn": "svhn"}
+# The papers train alike on CIFAR-10 and CIFAR-100, so a recipe only tells these two apart.
+Benchmark = Literal["cifar", "svhn"]
+BENCHMARK_OF_SET: dict[str, Benchmark] = {"cifar10": "cifar", "cifar100": "cifar", "svhn": "svhn"}
+BENCHMARK_OF_PRESET: dict[str, Benchmark] = {"wrn-cifar10": "cifar", "wrn-svhn": "svhn"}
 CIFAR_SHAPE = (32, 32, 3)
 CIFAR_AUGMENTATION = Augmentation(flip=True, shift=4)
 
@@ -44,7 +38,8 @@ FINE_TUNING_RATE = 2e-4
 SIGNAL_KERNEL = 15
 LONG_SIGNAL = 512
 LARGE_PICTURE = 48 * 48
-# The body bends each column's value alone, and the head combines them, in whatever order they are.
+# For a table of separate features. A kernel of 1 transforms each column by itself, and only the head
+# combines them, so the order of the columns does not matter.
 FOR_FEATURES = architecture(
     blocks=(2,),
     growth_rate=2,
@@ -64,13 +59,19 @@ class ModelRequest:
     changes: Mapping[str, Any] = field(default_factory=dict)
 
     def describe(self) -> Architecture:
-        """The architecture as far as no data decides it."""
+        """Describe the model as far as that is possible without the data.
+
+        Returns:
+            The named architecture, or the default DenseNet, with the changes.
+        """
         return architecture(self.name or "densenet", **self.changes)
 
 
 @dataclass(frozen=True)
 class Choices:
-    architecture: Architecture  # With its epsilon.
+    """What a run trains, and how."""
+
+    architecture: Architecture  # Its epsilon is set.
     recipe: Recipe
     augmentation: Augmentation | None
 
@@ -78,43 +79,53 @@ class Choices:
 def choose(
     model: Architecture | ModelRequest, dataset: Dataset, weights: Weights | None, options: Options
 ) -> Choices:
-    """`dataset` is already split and limited."""
-    design = model if not isinstance(model, ModelRequest) else None
-    if isinstance(model, ModelRequest) and model.name:
-        design = model.describe()
-    design = design or (weights.architecture if weights else None)
-    benchmark = _benchmark(dataset, design)
-    recipe = _recipe(design, dataset, benchmark, weights is not None, options)
+    """Fill in all that the user left open.
+
+    Args:
+        model: A whole architecture, or what the user said of one.
+        dataset: The data, already split and limited.
+        weights: Those to train further, if any.
+        options: The user's settings.
+
+    Returns:
+        The architecture, the recipe and the augmentation.
+    """
     if isinstance(model, ModelRequest):
-        model = _architecture(model, dataset, benchmark, weights, recipe)
+        named = model.describe() if model.name else None
+    else:
+        named = model
+    benchmark = _find_benchmark(dataset, getattr(model, "name", None))
+    design = named or (weights.architecture if weights else None)
+    recipe = _choose_recipe(design, dataset, benchmark, weights is not None, options)
+    if isinstance(model, ModelRequest):
+        model = _choose_architecture(model, dataset, benchmark, weights, recipe)
     epsilon = model.epsilon or (weights.architecture.norm_epsilon if weights else recipe.epsilon)
     if options.augment and dataset.separate_columns and model.pooling == "flatten":
         raise UserError(
             f"the columns of {dataset.name} are separate features, which a shift would mix up: "
             "leave out --augment and --shift, or give --pooling avg if they are a signal"
         )
-    augmentation = _augmentation(dataset, benchmark, recipe, options)
+    augmentation = _choose_augmentation(dataset, benchmark, recipe, options)
     return Choices(replace(model, epsilon=epsilon), recipe, augmentation)
 
 
-def _benchmark(dataset: Dataset, design: Architecture | None) -> str | None:
-    """Which papers' data this is: as its name says, or as the choice of a preset does."""
-    if _like_cifar(dataset):
-        presets = {architecture(name): PRESET_BENCHMARKS[name] for name in WIDE_RESNET_PRESETS}
-        return presets.get(design) if design else None
-    return BENCHMARKS.get(dataset.name)
+def _find_benchmark(dataset: Dataset, preset: str | None) -> Benchmark | None:
+    """Whose recipe applies: that of the data set or, on pictures like it, that of a preset."""
+    if dataset.paper_set:
+        return BENCHMARK_OF_SET[dataset.paper_set]
+    return BENCHMARK_OF_PRESET.get(preset.lower()) if preset and _is_like_cifar(dataset) else None
 
 
-def _like_cifar(dataset: Dataset) -> bool:
+def _is_like_cifar(dataset: Dataset) -> bool:
     """Whether these are users' own pictures of CIFAR's shape, and not photographs cut down."""
-    own = dataset.name not in BENCHMARKS and not dataset.augment_by_default
+    own = not dataset.paper_set and not dataset.augment_by_default
     return own and dataset.format.shape == CIFAR_SHAPE
 
 
-def _recipe(
+def _choose_recipe(
     design: Architecture | None,
     dataset: Dataset,
-    benchmark: str | None,
+    benchmark: Benchmark | None,
     loaded: bool,
     options: Options,
 ) -> Recipe:
@@ -123,34 +134,40 @@ def _recipe(
         name = "wrn"
     name = options.recipe or ("quick" if options.freeze_body or options.optimizer else name)
     recipe = ON_SVHN.get(name, RECIPES[name]) if benchmark == "svhn" else RECIPES[name]
-
-    examples, steps = len(dataset.train), 0
+    examples = len(dataset.train)
     if recipe is QUICK:
-        recipe = QUICK_WITH_MUON if options.optimizer == "muon" else recipe
-        fine_tuning = loaded and not options.freeze_body
-        steps = FINE_TUNING_STEPS if fine_tuning else QUICK_STEPS
-        batch_size = max(QUICK_SMALLEST_BATCH, 2 ** int(math.log2(examples / 16)))
-        recipe = replace(
-            recipe,
-            epochs=min(recipe.epochs, max(QUICK_FEWEST_EPOCHS, round(QUICK_EXAMPLES / examples))),
-            batch_size=min(recipe.batch_size, batch_size),
-            learning_rate=FINE_TUNING_RATE if fine_tuning else recipe.learning_rate,
-            recompute_statistics=not options.freeze_body,
-        )
-    batch_size = min(options.batch_size or recipe.batch_size, examples)
-    epochs = max(recipe.epochs, math.ceil(steps / (examples // batch_size)))
-    given = {
-        name: value
-        for name in ("learning_rate", "weight_decay", "init")
-        if (value := getattr(options, name)) is not None
+        recipe = _fit_quick_recipe(examples, loaded, options)
+    asked = {
+        setting.name: value
+        for setting in fields(Recipe)
+        if (value := getattr(options, setting.name, None)) is not None
     }
-    return replace(recipe, epochs=options.epochs or epochs, batch_size=batch_size, **given)
+    recipe = replace(recipe, **asked)
+    return replace(recipe, batch_size=min(recipe.batch_size, examples))
 
 
-def _architecture(
+def _fit_quick_recipe(examples: int, loaded: bool, options: Options) -> Recipe:
+    """Fit the batch and the length to the number of training `examples`."""
+    recipe = QUICK_WITH_MUON if options.optimizer == "muon" else QUICK
+    fine_tuning = loaded and not options.freeze_body
+    sixteenth = 2 ** int(math.log2(examples / 16))  # Rounded down to a power of two.
+    batch_size = options.batch_size or min(recipe.batch_size, max(QUICK_SMALLEST_BATCH, sixteenth))
+    steps_per_epoch = max(1, examples // batch_size)
+    fewest_steps = FINE_TUNING_STEPS if fine_tuning else QUICK_STEPS
+    epochs = min(recipe.epochs, max(QUICK_FEWEST_EPOCHS, round(QUICK_EXAMPLES / examples)))
+    return replace(
+        recipe,
+        epochs=max(epochs, math.ceil(fewest_steps / steps_per_epoch)),
+        batch_size=batch_size,
+        learning_rate=FINE_TUNING_RATE if fine_tuning else recipe.learning_rate,
+        recompute_statistics=not options.freeze_body,
+    )
+
+
+def _choose_architecture(
     request: ModelRequest,
     dataset: Dataset,
-    benchmark: str | None,
+    benchmark: Benchmark | None,
     weights: Weights | None,
     recipe: Recipe,
 ) -> Architecture:
@@ -183,21 +200,22 @@ def _for_signals(length: int, channels: int) -> Architecture:
     )
     if length < LONG_SIGNAL:
         return design
-    # The stem quarters the work, and each further block doubles how far the last one sees.
+    # The ImageNet stem shortens the signal to a quarter. Each further block halves it again, and so
+    # doubles the stretch of the signal that the last layers see.
     blocks = min(5, 2 + (length // LONG_SIGNAL).bit_length())
     return change_architecture(design, stem="imagenet", blocks=(3,) * blocks, compression=0.5)
 
 
 def _for_pictures(sides: list[int]) -> Architecture:
-    """For volumes too."""
+    """Choose a model for pictures or volumes with these `sides`."""
     if math.prod(sides) <= LARGE_PICTURE or min(sides) < 16:
         return architecture(blocks=(4,) * min(3, min(sides).bit_length()))
     blocks = 3 if min(sides) < 128 else 4
     return architecture("densenet-bc", stem="imagenet", blocks=(4,) * blocks, growth_rate=24)
 
 
-def _augmentation(
-    dataset: Dataset, benchmark: str | None, recipe: Recipe, options: Options
+def _choose_augmentation(
+    dataset: Dataset, benchmark: Benchmark | None, recipe: Recipe, options: Options
 ) -> Augmentation | None:
     inputs = dataset.train.inputs
     has_its_own = isinstance(inputs, Stream) and inputs.varies
@@ -206,13 +224,13 @@ def _augmentation(
         options.augment is None and (not usual or has_its_own or options.freeze_body)
     ):
         return None
-    as_in_paper = benchmark is None and recipe.name != QUICK.name and _like_cifar(dataset)
-    cifars = benchmark == "cifar" or as_in_paper
-    augmentation = CIFAR_AUGMENTATION if cifars else dataset.augmentation
+    as_in_paper = benchmark is None and recipe.name != QUICK.name and _is_like_cifar(dataset)
+    as_on_cifar = benchmark == "cifar" or as_in_paper
+    augmentation = CIFAR_AUGMENTATION if as_on_cifar else dataset.augmentation
     if options.shift is None:
         return replace(augmentation, fill=recipe.fill)
     sides = dataset.format.shape[:-1]
-    # One random uint32 decides an example's flip and all its offsets.
+    # An example's flip and all its offsets are drawn from one uint32, which limits the shift.
     largest = min(min(sides) - 1, int((2**31) ** (1 / len(sides)) - 1) // 2)
     if options.shift > largest:
         raise UserError(f"{dataset.name} can be shifted by at most {largest}, not {options.shift}")

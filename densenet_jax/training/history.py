@@ -5,23 +5,34 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import msgspec
 import numpy as np
 
 from densenet_jax.errors import UserError
+from densenet_jax.files.kinds import Kind, check_output
 from densenet_jax.files.npz import read_npz, write_npz
 from densenet_jax.files.paths import PathLike
 
 VERSION = 1
+DESCRIPTION_KEY = "history/description"
 TRAINING_COLUMNS = ("training loss", "L2 loss")
 
 
 def validation_columns(headline: str) -> tuple[str, str]:
+    """Name the two columns that validation adds.
+
+    Args:
+        headline: The task's main metric, such as "error".
+
+    Returns:
+        The columns of the loss and of that metric.
+    """
     return "validation loss", f"validation {headline}"
 
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """The original's files hold `errors` alone; their rates and times are NaN here."""
+    """A run's record. The original's files hold `errors` alone, so their rates and times are NaN."""
 
     errors: np.ndarray  # float64 [epochs, columns]
     columns: tuple[str, ...]
@@ -30,6 +41,7 @@ class History:
     settings: Mapping[str, Any] = field(default_factory=dict)  # All that decides the result.
     context: Mapping[str, Any] = field(default_factory=dict)  # Data set, hardware, versions.
     test: Mapping[str, float] = field(default_factory=dict)  # Empty until the run is complete.
+    fingerprints: Mapping[str, str] = field(default_factory=dict)  # Of a saved run's data.
 
     def __len__(self) -> int:
         return len(self.errors)
@@ -38,6 +50,16 @@ class History:
         return np.asarray(dict(zip(self.columns, self.errors.T, strict=True))[column])
 
     def with_epoch(self, row: list[float], rate: float, seconds: float) -> Self:
+        """Add an epoch.
+
+        Args:
+            row: Its value for each column.
+            rate: The learning rate of its first step.
+            seconds: The time that its steps took.
+
+        Returns:
+            A longer copy of this history.
+        """
         return replace(
             self,
             errors=np.vstack([self.errors, row]),
@@ -46,47 +68,80 @@ class History:
         )
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        parts = {name: dict(getattr(self, name)) for name in _DESCRIBED}
+        """Lay the history out for a file.
+
+        Returns:
+            The file's arrays, by key.
+        """
+        parts = {name: dict(getattr(self, name)) for name in _Description.__struct_fields__}
         return {
             "errors": self.errors,
             "history/columns": np.array(self.columns),
             "history/rates": self.rates,
             "history/seconds": self.seconds,
-            "history/description": np.array(json.dumps({"version": VERSION, **parts})),
+            DESCRIPTION_KEY: np.array(json.dumps({"version": VERSION, **parts})),
         }
 
     def save(self, path: PathLike) -> None:
-        write_npz(path, self.to_arrays())
+        """Write the history as `--save-errors` does.
+
+        Args:
+            path: A new file, or one that holds an earlier history.
+        """
+        write_npz(check_output(path, Kind.HISTORY), self.to_arrays())
 
 
-_DESCRIBED = ("settings", "context", "test")
+class _Description(msgspec.Struct):
+    """The fields of `History` that a file holds as JSON."""
+
+    settings: dict[str, Any]
+    context: dict[str, Any]
+    test: dict[str, int | float]
+    fingerprints: dict[str, str] = {}
 
 
 def load_history(path: PathLike) -> History:
-    """The history in a file of `--save-errors`, ours or the original's, or in a checkpoint."""
+    """Read a history.
+
+    Args:
+        path: A file of `--save-errors`, ours or the original's, of `--save-weights`, or a
+            checkpoint.
+
+    Returns:
+        The history in it.
+    """
     return history_from_arrays(read_npz(path), str(path))
 
 
 def history_from_arrays(arrays: Mapping[str, np.ndarray], source: str) -> History:
+    """Read the history among a file's arrays.
+
+    Args:
+        arrays: The file's content.
+        source: What messages call the file.
+
+    Returns:
+        The history.
+    """
     errors = arrays.get("errors", np.zeros(0))
     if errors.dtype.kind != "f" or errors.ndim != 2 or errors.shape[1] not in (2, 4):
         raise UserError(
             f"{source} has no `errors` of two or four columns: give a file that --save-errors wrote"
         )
-    if "history/description" not in arrays:
+    if DESCRIPTION_KEY not in arrays:
         columns = (*TRAINING_COLUMNS, *validation_columns("error"))[: errors.shape[1]]
-        return History(errors, columns, *np.full((2, len(errors)), np.nan))
+        unknown = np.full(len(errors), np.nan)
+        return History(errors, columns, unknown, unknown)
     try:
-        description = json.loads(str(arrays["history/description"]))
-        if (version := description["version"]) > VERSION:
+        fields = json.loads(str(arrays[DESCRIPTION_KEY]))  # msgspec would refuse a score of NaN.
+        if (version := fields["version"]) > VERSION:
             raise UserError(f"{source} has format version {version}: upgrade densenet-jax")
+        description = msgspec.structs.asdict(msgspec.convert(fields, _Description))
         columns = tuple(map(str, arrays["history/columns"].reshape(errors.shape[1])))
         rates = arrays["history/rates"].astype(float).reshape(len(errors))
         seconds = arrays["history/seconds"].astype(float).reshape(len(errors))
-        settings, context, test = (dict(description[name]) for name in _DESCRIBED)
-        test = {name: value + 0 for name, value in test.items()}  # Refuses all but numbers.
     except UserError:
         raise
-    except (KeyError, TypeError, ValueError, RecursionError) as error:
+    except (KeyError, TypeError, ValueError, RecursionError, msgspec.ValidationError) as error:
         raise UserError(f"the history in {source} is damaged: {error!r:.80}") from error
-    return History(errors, columns, rates, seconds, settings, context, test)
+    return History(errors, columns, rates, seconds, **description)

@@ -1,191 +1,159 @@
-"""The training loop: dispatches, epochs, validation and the test."""
+"""The training loop. `train` alone owns the state that is on the devices."""
 
-import hashlib
-import json
 import math
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
 
+import jax
 import numpy as np
 
-from densenet_jax.data.dataset import Split, Stream
-from densenet_jax.data.description import Normalization
 from densenet_jax.errors import UserError
-from densenet_jax.model import Model
-from densenet_jax.runtime import hosts, inference
-from densenet_jax.runtime.batching import FEWEST_BATCHES, prefetch
-from densenet_jax.runtime.inference import Runner
-from densenet_jax.runtime.scoring import score
-from densenet_jax.tasks import Metrics
-from densenet_jax.training import statistics
-from densenet_jax.training.history import History
+from densenet_jax.runtime.batching import prefetch
+from densenet_jax.runtime.devices import replicate
+from densenet_jax.training.batches import Batches
 from densenet_jax.training.observer import Observer
+from densenet_jax.training.passes import Passes
 from densenet_jax.training.plan import Plan
-from densenet_jax.training.saving.checkpointer import Keeper
-from densenet_jax.training.saving.checkpoints import Checkpoint, beginning
-from densenet_jax.training.saving.outputs import Outputs
-from densenet_jax.training.trainer import Trainer
+from densenet_jax.training.saving.checkpointer import Checkpointer
+from densenet_jax.training.saving.checkpoints import Checkpoint, Position
+from densenet_jax.training.state import State
+from densenet_jax.training.step import (
+    Batch,
+    Learner,
+    Outcome,
+    make_constants,
+    make_learner,
+    steps_program,
+)
 from densenet_jax.weights.weights import Weights
 
-DISPATCH_SECONDS = 2.0  # Long enough to hide the host's work, short enough to stop on a signal.
-LONGEST_DISPATCH_SECONDS = 8.0  # To fit in FEWEST_BATCHES.
-UNSCALED = Normalization((0.0,), (1.0,))
+
+def train(
+    plan: Plan, start: Checkpoint, checkpointer: Checkpointer, passes: Passes, observer: Observer
+) -> Checkpoint:
+    """Take all the steps that are left of a run, validating and saving on the way.
+
+    Args:
+        plan: The run.
+        start: Where it stands.
+        checkpointer: Saves it.
+        passes: Validates, and stops the run when a signal has come.
+        observer: Hears of the progress.
+
+    Returns:
+        The run after its last epoch.
+    """
+    learner, position = make_learner(plan), start.position
+    program = steps_program(plan.mesh, learner.network.has_ragged_products)
+    # None while the devices are working on it, and for good once it has stopped being finite.
+    state: State | None = None
+
+    def dispatch(old: State, loaded: Batch, count: int) -> tuple[State, Outcome]:
+        steps = replicate(plan.mesh, np.int32(count))
+        new, outcome = program(learner, plan.mesh, batches.stride, old, constants, loaded, steps)
+        outcome = jax.tree.map(_copy_to_host, outcome)
+        return new, outcome._replace(losses=outcome.losses[:count])
+
+    def take_snapshot() -> Checkpoint | None:
+        if state is None:
+            return None
+        weights, slots = _fetch_weights(learner, state, start.weights), _fetch_slots(state)
+        return replace(start, weights=weights, slots=slots, position=position)
+
+    with checkpointer.save_on_failure(take_snapshot):
+        with passes.allow_interruption():
+            examples, validation, scaling = passes.prepare_examples(start.weights)
+            batches, constants = Batches(plan, examples), make_constants(plan, scaling)
+            observer.note("compiling the training step; later runs of this model reuse it")
+            first = _place_state(plan, learner, start.weights, start.slots)
+            state, outcome = dispatch(first, batches.load(range(0)), 0)
+
+        dispatches = batches.list_dispatches(position.step)
+        with closing(prefetch(lambda steps: (steps, batches.load(steps)), dispatches)) as upcoming:
+            while True:
+                # A resumed run may stand at the end of an epoch that it had not yet validated.
+                epoch_ends = len(position.losses) == plan.steps_per_epoch
+                if epoch_ends:
+                    measures = position.step == plan.steps and plan.recipe.recompute_statistics
+                    if measures or (validation and not checkpointer.has_saved):
+                        # These passes have not been compiled yet, and might run out of memory.
+                        checkpointer.save(take_snapshot)
+                    if measures:
+                        weights = _fetch_weights(learner, state, start.weights)
+                        weights = passes.measure_statistics(weights)
+                        state = _place_state(plan, learner, weights, _fetch_slots(state))
+                    l2_loss = plan.recipe.l2_loss(float(outcome.squares))
+                    row = [float(position.losses.mean(dtype=float)), l2_loss]
+                    if validation:
+                        weights = _fetch_weights(learner, state, start.weights)
+                        row += passes.validate(weights, validation, scaling)
+                    (rate,) = plan.rates([position.step - plan.steps_per_epoch])
+                    position = position.after_epoch(row, rate)
+                if checkpointer.is_due(position):
+                    checkpointer.save(take_snapshot)
+                if epoch_ends:
+                    observer.epoch_ended(position.history)
+                passes.stop_if_signalled()
+                if position.step == plan.steps:
+                    break
+
+                began = time.monotonic()
+                steps, loaded = next(upcoming)
+                old, state = state, None
+                new, outcome = dispatch(old, loaded, len(steps))
+                _require_finite(outcome, plan, position, checkpointer)
+                seconds = time.monotonic() - began
+                state, position = new, position.after_steps(np.asarray(outcome.losses), seconds)
+                batches.set_pace(len(steps), seconds)
+                _report_progress(observer, plan, position)
+
+    final = take_snapshot()
+    assert final is not None
+    return final
 
 
-@dataclass(frozen=True, eq=False)
-class Run:
-    model: Model
-    history: History
-    test: Metrics  # Empty without test data.
-    baseline: Metrics  # Of always predicting the majority or the mean, on the test data.
+def _place_state(
+    plan: Plan, learner: Learner, weights: Weights, slots: Sequence[np.ndarray]
+) -> State:
+    """Put `weights` on the devices, with the optimiser's `slots`, or with zeros if it has none."""
+    shapes, tree = jax.tree.flatten(learner.slot_shapes())
+    slots = slots or [np.zeros(each.shape, each.dtype) for each in shapes]
+    state = learner.packing.state(weights.variables, jax.tree.unflatten(tree, slots))
+    return replicate(plan.mesh, state)
 
 
-def train(plan: Plan, outputs: Outputs, observer: Observer, restart: bool = False) -> Run:
-    """Carry out `plan`, from the checkpoint of `outputs` if there is one."""
-    if outputs.checkpoint or not hosts.alone():
-        _require_hosts_agree(plan)  # This also reads all the data once, before any signal waits.
-    hosts.connect(plan.mesh)
-    checkpoint = None if restart else outputs.read_checkpoint(plan)
-    observer.planned(plan)
-    if checkpoint:
-        # Statistics from a source with random transforms would differ if measured again.
-        start = plan.start.with_data(normalization=checkpoint.weights.data.normalization)
-        plan, position = replace(plan, start=start), checkpoint.position
-        epoch = min(len(position.history) + 1, plan.recipe.epochs)
-        observer.note(f"resuming from {outputs.checkpoint} in epoch {epoch}, step {position.step}")
-    return _Loop(plan, outputs, observer, checkpoint or beginning(plan), restart).run()
+def _fetch_weights(learner: Learner, state: State, like: Weights) -> Weights:
+    on_host = jax.tree.map(_copy_to_host, state._replace(optimizer=None))
+    return replace(like, variables=learner.packing.variables(on_host))
 
 
-class _Loop:
-    def __init__(
-        self, plan: Plan, outputs: Outputs, observer: Observer, start: Checkpoint, restart: bool
-    ) -> None:
-        self.plan, self.outputs, self.observer = plan, outputs, observer
-        self.position = start.position
-        self.model = plan.model(plan.start)
-        self.examples, self.validation = plan.dataset.train, plan.dataset.validation
-        self.scaling = self.model.normalization
-        varies = isinstance(inputs := self.examples.inputs, Stream) and inputs.varies
-        if plan.options.freeze_body and not plan.augmentation and not varies:
-            self.examples, self.scaling = self._features(self.examples), UNSCALED
-            self.validation = self.validation and self._features(self.validation)
-        self.trainer = Trainer(plan, self.examples, self.scaling)
-        self.trainer.restore(start.weights, start.slots)
-        self.steps_per_dispatch = self.trainer.stride
-        self.keeper = Keeper(plan, outputs, self.trainer, self.position, restart)
+def _fetch_slots(state: State) -> list[np.ndarray]:
+    return [_copy_to_host(slot) for slot in jax.tree.leaves(state.optimizer)]
 
-    def run(self) -> Run:
-        self.observer.note("compiling the training step; later runs of this model reuse it")
-        squares = self.trainer.run(self.trainer.load(range(0)), 0).squares
-        with self.keeper.guarding():
-            self._after_steps(float(squares))  # It may have stopped while it was validating.
-            self._take_steps()
-            return self._finish()
 
-    def _take_steps(self) -> None:
-        trainer, began = self.trainer, time.monotonic()
-        for steps, batches in prefetch(lambda s: (s, trainer.load(s)), self._dispatches()):
-            self.keeper.sound = False
-            losses, squares, finite = trainer.run(batches, len(steps))
-            if not (finite and math.isfinite(squares) and np.isfinite(losses).all()):
-                raise self._diverged()
-            self._advance(np.asarray(losses), time.monotonic() - began)
-            self._after_steps(float(squares))
-            began = time.monotonic()
+def _copy_to_host(replicated: jax.Array) -> np.ndarray:
+    # A view of a CPU device's buffer would keep the next dispatch from reusing that buffer.
+    return np.array(replicated.addressable_data(0))
 
-    def _after_steps(self, squares: float) -> None:
-        ended = len(self.position.losses) == self.plan.steps_per_epoch
-        if ended:
-            self._end_epoch(squares)
-        self.keeper.save_if_due()
-        if ended:
-            self.observer.epoch_ended(self.position.history)
-        self.keeper.stop_if_signalled()
 
-    def _dispatches(self) -> Iterator[range]:
-        step, per_epoch = self.position.step, self.plan.steps_per_epoch
-        while step < self.plan.steps:
-            stop = min(step + self.steps_per_dispatch, (step // per_epoch + 1) * per_epoch)
-            yield range(step, stop)
-            step = stop
-
-    def _advance(self, losses: np.ndarray, seconds: float) -> None:
-        position, recipe, trainer = self.position, self.plan.recipe, self.trainer
-        position.step += len(losses)
-        position.losses = np.concatenate([position.losses, losses])
-        position.seconds += seconds
-        self.keeper.sound = True
-        pace = len(losses) / float(hosts.gather([seconds]).max())
-        few = min(FEWEST_BATCHES, int(LONGEST_DISPATCH_SECONDS * pace))
-        fitting = max(DISPATCH_SECONDS * pace, few)
-        turns = min(round(fitting / trainer.stride), trainer.capacity // trainer.stride)
-        self.steps_per_dispatch = trainer.stride * max(1, turns)
-        epoch, examples = len(position.history) + 1, self.plan.steps_per_epoch * recipe.batch_size
-        done, later = len(position.losses) * recipe.batch_size, recipe.epochs - epoch
-        activity = f"epoch {epoch}/{recipe.epochs}"
-        self.observer.progress(activity, done, examples, later * examples)
-
-    def _end_epoch(self, squares: float) -> None:
-        plan, position, trainer = self.plan, self.position, self.trainer
-        recomputes = position.step == plan.steps and plan.recipe.recompute_statistics
-        if recomputes or (self.validation and not self.keeper.saved_step):
-            self.keeper.save()  # What follows has yet to be compiled, and may run out of memory.
-        if recomputes:
-            progress = partial(self._passing, "measuring statistics")
-            with self.keeper.stoppable():
-                weights = statistics.recomputed(plan, trainer.weights(), progress)
-            trainer.restore(weights, trainer.slots())
-        row = [float(position.losses.mean(dtype=float)), plan.recipe.weight_decay / 2 * squares]
-        if self.validation:
-            metrics = self._score("validating", trainer.weights(), self.validation, self.scaling)
-            row += [metrics["loss"], metrics[plan.start.data.task.headline]]
-        rate = float(plan.rates(np.array(position.step - plan.steps_per_epoch)))
-        position.history = position.history.with_epoch(row, rate, position.seconds)
-        position.losses, position.seconds = position.losses[:0], 0.0
-
-    def _finish(self) -> Run:
-        dataset, weights = self.plan.dataset, self.trainer.weights()
-        test: Metrics = {}
-        baseline: Metrics = {}
-        if dataset.test:
-            test = self._score("testing", weights, dataset.test, self.model.normalization)
-            baseline = weights.data.task.baseline(dataset.train.targets, dataset.test.targets)
-        model, history = self.plan.model(weights), replace(self.position.history, test=test)
-        self.outputs.complete(model, history)
-        return Run(model, history, test, baseline)
-
-    def _diverged(self) -> UserError:
-        path, step = self.outputs.checkpoint, self.keeper.saved_step
-        kept = f", with --restart; {path} holds the last good state, of step {step}" * bool(step)
-        return UserError(
-            f"the loss stopped being finite in epoch {len(self.position.history) + 1}: try a "
-            f"learning rate (--eta) below {self.plan.recipe.learning_rate:g}{kept}"
+def _require_finite(
+    outcome: Outcome, plan: Plan, position: Position, checkpointer: Checkpointer
+) -> None:
+    if not (
+        outcome.finite and math.isfinite(outcome.squares) and np.isfinite(outcome.losses).all()
+    ):
+        raise UserError(
+            f"the loss stopped being finite in epoch {len(position.history) + 1}: try a learning "
+            f"rate (--eta) below {plan.recipe.learning_rate:g}"
+            f"{checkpointer.describe_last_checkpoint()}"
         )
 
-    def _passing(self, activity: str, done: int, total: int) -> None:
-        self.observer.progress(activity, done, total)
-        self.keeper.stop_if_signalled()
 
-    def _score(
-        self, activity: str, weights: Weights, split: Split, scaling: Normalization
-    ) -> Metrics:
-        # The same module as `Model` builds, so that `evaluate` reuses the compiled program.
-        network = self.model.network.clone(frozen_body=scaling is UNSCALED)
-        runner = Runner(network, weights.variables, scaling, self.plan.options.devices)
-        run = partial(runner, inference.outputs, split.inputs, partial(self._passing, activity))
-        with self.keeper.stoppable():
-            return score(weights.data.task, hosts.share_out(len(split), run), split.targets)
-
-    def _features(self, split: Split) -> Split:
-        progress = partial(self.observer.progress, "computing features")
-        run = partial(self.model.runner, inference.features, split.inputs, progress)
-        return Split(hosts.share_out(len(split), run), split.targets)
-
-
-def _require_hosts_agree(plan: Plan) -> None:
-    description = [plan.settings, plan.fingerprints, len(plan.mesh.local_devices)]
-    digests = hosts.gather(list(hashlib.sha256(json.dumps(description).encode()).digest()))
-    if (digests != digests[0]).any():
-        raise UserError("the hosts' settings or data differ: run one command, on copies of one set")
+def _report_progress(observer: Observer, plan: Plan, position: Position) -> None:
+    recipe, epoch = plan.recipe, len(position.history) + 1
+    done, total = len(position.losses) * recipe.batch_size, plan.steps_per_epoch * recipe.batch_size
+    observer.progress(
+        f"epoch {epoch}/{recipe.epochs}", done, total, (recipe.epochs - epoch) * total
+    )

@@ -5,19 +5,35 @@ from densenet_jax.training.plan import Plan
 
 
 class Observer:
-    """Hears nothing by default: override what you want to hear."""
+    """Hears of a run's progress. Each method does nothing until you override it."""
 
     def planned(self, plan: Plan) -> None:
-        """Everything is decided, and nothing is compiled yet."""
+        """Hear that everything is decided. Nothing has been compiled yet.
+
+        Args:
+            plan: The data, the model and the recipe.
+        """
 
     def note(self, text: str) -> None:
-        """The run resumes, or is about to compile."""
+        """Hear that the run resumes, is done already, compiles, or keeps a file somewhere.
+
+        Args:
+            text: One sentence.
+        """
 
     def progress(self, activity: str, done: int, total: int, afterwards: int = 0) -> None:
-        """So many examples of an epoch, or of a pass such as "validating", are done.
+        """Hear how far an epoch or another pass has come.
 
-        `afterwards` counts the examples of all later epochs.
+        Args:
+            activity: Such as "epoch 2/10" or "validating".
+            done: The examples of this pass that are done.
+            total: All examples of this pass.
+            afterwards: The examples of all later epochs.
         """
 
     def epoch_ended(self, history: History) -> None:
-        """The last row of `history` is new."""
+        """Hear that an epoch has been trained and validated.
+
+        Args:
+            history: Its last row is the new one.
+        """

@@ -1,79 +1,111 @@
-"""What a user may ask of a run."""
+"""What a user may ask of a run. Each field is an argument of `fit` and a flag of `train`.
 
-import math
+An option that has the name of a field of `Recipe` replaces the recipe's value.
+"""
+
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from densenet_jax.errors import UserError, plain, require_choice, require_counts, require_types
-from densenet_jax.nn.computing import Formulation, Precision, Scheme, require_computable
+from densenet_jax.errors import UserError, plain
+from densenet_jax.nn.computing import Formulation, Precision, Scheme
+from densenet_jax.options import (
+    NOT_NEGATIVE,
+    SHARE,
+    SWITCH,
+    Values,
+    check_options,
+    declare,
+    one_of,
+    whole_number,
+)
 from densenet_jax.training.recipes import QUICK, RECIPES, QuickOptimizer
 
 MAX_EPOCHS = 1_000_000
+MAX_SEED = 2**32 - 1
+
+
+def _check_validate(name: str, value: object) -> None:
+    if value != "test" and not isinstance(value, bool):
+        raise UserError(f'{name} must be True, False or "test", not {value!r}')
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """None leaves a setting to the recipe, and the recipe to the data and the model."""
 
-    recipe: str | None = None
-    optimizer: QuickOptimizer | None = None  # Of the `quick` recipe, which it implies.
-    epochs: int | None = None
-    batch_size: int | None = None
-    learning_rate: float | None = None
-    weight_decay: float | None = None
-    init: Scheme | None = None
-    augment: bool | None = None
-    shift: int | None = None  # The largest, in pixels or samples. It implies `augment`.
-    seed: int = 0
-    formulation: Formulation = "fast"
-    precision: Precision = "float32"
-    devices: int | None = None  # On each host. None: all.
-    freeze_body: bool = False
-    validate: bool | Literal["test"] | None = None  # None: if validation data was passed.
-    test_fraction: float = 0.0  # Held out of data that has no test split.
-    train_limit: int | None = None
-    test_limit: int | None = None
+    recipe: str | None = declare(None, one_of(RECIPES), "default: as suits the data")
+    optimizer: QuickOptimizer | None = declare(
+        None, one_of(get_args(QuickOptimizer)), "implies --recipe quick"
+    )
+    epochs: int | None = declare(None, whole_number(most=MAX_EPOCHS), "default on CIFAR: 300")
+    batch_size: int | None = declare(
+        None, whole_number(), "over all devices (default on CIFAR: 64)"
+    )
+    learning_rate: float | None = declare(
+        None, NOT_NEGATIVE, "the learning rate (default on CIFAR: 0.1)", flags=("--eta",)
+    )
+    weight_decay: float | None = declare(None, NOT_NEGATIVE, "the coefficient of w in the gradient")
+    init: Scheme | None = declare(None, one_of(get_args(Scheme)), "how new weights are drawn")
+    seed: int = declare(0, whole_number(0, MAX_SEED), "default: 0", effect="direct")
+    freeze_body: bool = declare(
+        False, SWITCH, "train only the head of the loaded weights", effect="direct"
+    )
+
+    augment: bool | None = declare(None, SWITCH, "default: on CIFAR and photos", group="data")
+    shift: int | None = declare(
+        None, whole_number(0), "augment by shifts of up to N (on CIFAR: 4)", group="data"
+    )
+    # In Python, None means: if validation data was passed.
+    validate: bool | Literal["test"] | None = declare(
+        None, Values(None, _check_validate), "on held-out training data", group="data"
+    )
+    # The default is Python's. The command line has its own, since it always ends in a test.
+    test_fraction: float = declare(
+        0.0, SHARE, "held out if there is no test data (default: 0.2)", group="data"
+    )
+    train_limit: int | None = declare(
+        None, whole_number(), "use at most N training examples", group="data"
+    )
+    test_limit: int | None = declare(
+        None, whole_number(), "use at most N test examples", group="data"
+    )
+
+    formulation: Formulation = declare(
+        "fast",
+        one_of(get_args(Formulation)),
+        "two ways to compute the same function (default: fast)",
+        effect="direct",
+        group="computing",
+    )
+    precision: Precision = declare(
+        "float32",
+        one_of(get_args(Precision)),
+        "of feature maps and products (default: float32, exact on every device)",
+        effect="direct",
+        group="computing",
+    )
+    devices: int | None = declare(
+        None,
+        whole_number(),
+        "on each host (default: all; a CPU core is one)",
+        effect="none",
+        group="computing",
+    )
 
     def __post_init__(self) -> None:
-        for name, given in vars(self).items():
-            object.__setattr__(self, name, plain(given))
-        require_types(bool, augment=self.augment, freeze_body=self.freeze_body)
-        require_types(
-            float,
-            learning_rate=self.learning_rate,
-            weight_decay=self.weight_decay,
-            test_fraction=self.test_fraction,
-        )
-        for name in ("epochs", "batch_size", "devices", "train_limit", "test_limit"):
-            if (count := getattr(self, name)) is not None:
-                require_counts(**{name: [count]})
-        if (self.epochs or 0) > MAX_EPOCHS:
-            raise UserError(f"{self.epochs:,} epochs are past the limit of {MAX_EPOCHS:,}")
-        for label, value in ("learning rate", self.learning_rate), ("decay", self.weight_decay):
-            if not 0 <= (value or 0) < math.inf:
-                raise UserError(f"the {label} must be a finite number of at least 0, not {value}")
-        if not isinstance(self.seed, int) or not 0 <= self.seed < 2**32:
-            raise UserError(f"the seed must be a whole number, 0 to {2**32 - 1}, not {self.seed}")
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, plain(value))
+        check_options(self)
+        self._check_combinations()
         if self.shift is not None:
-            if type(self.shift) is not int or self.shift < 0:
-                raise UserError(f"the shift must be a whole number of at least 0, not {self.shift}")
-            if self.augment is False:
-                raise UserError("a shift is augmentation, which is turned off: leave one out")
             object.__setattr__(self, "augment", True)
-        if self.validate != "test" and not isinstance(self.validate, bool | None):
-            raise UserError(f'validate must be True, False or "test", not {self.validate!r}')
-        require_computable(self.formulation, self.precision)
-        if self.recipe is not None:
-            require_choice("recipe", self.recipe, RECIPES)
-        if self.optimizer is not None:
-            require_choice("optimizer", self.optimizer, get_args(QuickOptimizer))
-            if self.recipe not in (None, QUICK.name):
-                raise UserError(
-                    f"the {self.recipe} recipe has its own optimiser: {self.optimizer} needs quick"
-                )
-            if self.optimizer == "muon" and self.freeze_body:
-                raise UserError(
-                    "Muon is for convolutions, and a frozen body has them all: use adamw"
-                )
-        if self.init is not None:
-            require_choice("init", self.init, get_args(Scheme))
+
+    def _check_combinations(self) -> None:
+        if self.shift is not None and self.augment is False:
+            raise UserError("a shift is augmentation, which is turned off: leave one out")
+        if self.optimizer and self.recipe not in (None, QUICK.name):
+            raise UserError(
+                f"the {self.recipe} recipe has its own optimiser: {self.optimizer} needs quick"
+            )
+        if self.optimizer == "muon" and self.freeze_body:
+            raise UserError("Muon is for convolutions, and a frozen body has them all: use adamw")

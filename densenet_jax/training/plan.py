@@ -1,7 +1,8 @@
 """A run with everything decided and checked, and nothing compiled yet."""
 
 import dataclasses
-import hashlib
+import json
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,23 +12,27 @@ import numpy as np
 from jax.sharding import Mesh
 
 from densenet_jax.architectures import Architecture
-from densenet_jax.data.dataset import Augmentation, Dataset, Split, Stream
+from densenet_jax.data.dataset import Augmentation, Dataset
 from densenet_jax.data.description import DataDescription, Normalization
 from densenet_jax.data.splitting import limit_examples, with_test_split, with_validation_split
 from densenet_jax.data.statistics import measure_normalization
 from densenet_jax.errors import UserError
 from densenet_jax.model import Model
 from densenet_jax.nn.variables import initial_variables
+from densenet_jax.options import list_options
 from densenet_jax.runtime.placement import place_training
 from densenet_jax.training.defaults import ModelRequest, choose
 from densenet_jax.training.options import Options
 from densenet_jax.training.recipes import Recipe
+from densenet_jax.training.saving.identity import digest_arrays, digest_split
 from densenet_jax.weights.adapting import adapt_normalization, adapt_variables
 from densenet_jax.weights.weights import Weights
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """All that was decided about a run. It never changes, and holds nothing on a device."""
+
     dataset: Dataset  # Split and limited. It has validation data only if the run validates.
     start: Weights  # Before the first step.
     recipe: Recipe
@@ -35,7 +40,7 @@ class Plan:
     options: Options
     mesh: Mesh
     memory: int  # The estimate for each device, in bytes.
-    loaded: bool  # Whether `start` came from trained weights.
+    loaded: Weights | None  # The trained weights that `start` was made from, if any.
     notes: tuple[str, ...]
 
     @property
@@ -45,55 +50,84 @@ class Plan:
 
     @property
     def steps(self) -> int:
+        """The number of steps in the whole run."""
         return self.steps_per_epoch * self.recipe.epochs
-
-    def rates(self, steps: np.ndarray) -> np.ndarray:
-        recipe = self.recipe
-        shares = recipe.schedule(steps, self.steps_per_epoch, recipe.epochs)
-        return np.asarray(recipe.learning_rate * shares)
-
-    def model(self, weights: Weights) -> Model:
-        options = self.options
-        return Model(weights, options.formulation, options.precision, options.devices)
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """Everything that decides the result but the examples themselves, ready for JSON."""
-        dataset, options, design = self.dataset, self.options, self.start.architecture
+        """Everything that decides the result, except the examples themselves, as JSON holds it."""
+        dataset, design = self.dataset, self.start.architecture
         recipe = dataclasses.asdict(self.recipe)
-        return {
+        direct = [name for name, option in list_options(Options) if option.effect == "direct"]
+        variables = jax.tree.leaves(self.start.variables)
+        settings = {
             "model": str(design),
             "recipe": recipe.pop("name"),
             **recipe,
             **dataclasses.asdict(design),
             "augmentation": self.augmentation and dataclasses.asdict(self.augmentation),
-            **{name: getattr(options, name) for name in _DECIDING_OPTIONS},
+            **{name: getattr(self.options, name) for name in direct},
             "task": dataset.task.kind,
             "input_shape": dataset.format.shape,
             "training_examples": len(dataset.train),
             "validation_examples": len(dataset.validation or ()),
-            "loaded_weights": _digest(*jax.tree.leaves(self.start.variables)) * self.loaded or None,
+            "loaded_weights": digest_arrays(variables) if self.loaded else None,
         }
+        return dict(json.loads(json.dumps(settings)))  # Tuples become lists, as in a file.
 
     @cached_property
     def fingerprints(self) -> dict[str, str]:
+        """Digests of the data that training reads. They take a pass over it, so they wait."""
         dataset = self.dataset
         splits = {"training data": dataset.train, "validation data": dataset.validation}
         return {
-            "classes or targets": _digest(np.array(dataset.task.names)),
-            **{name: _fingerprint(split) for name, split in splits.items() if split},
+            "classes or targets": digest_arrays([np.array(dataset.task.names)]),
+            **{name: digest_split(split) for name, split in splits.items() if split},
         }
 
+    def make_model(self, weights: Weights) -> Model:
+        """Wrap weights so that they compute as this run does.
 
-_DECIDING_OPTIONS = ("seed", "formulation", "precision", "freeze_body")
+        Args:
+            weights: From any point of the run.
+
+        Returns:
+            The model, with the run's formulation, precision and devices.
+        """
+        options = self.options
+        return Model(weights, options.formulation, options.precision, options.devices)
+
+    def rates(self, steps: Iterable[int]) -> np.ndarray:
+        """Look up the schedule.
+
+        Args:
+            steps: Numbers of steps, which count from 0 through the whole run.
+
+        Returns:
+            The learning rate [steps] of each.
+        """
+        recipe = self.recipe
+        shares = recipe.schedule(steps, self.steps_per_epoch, recipe.epochs)
+        return recipe.learning_rate * np.array(shares)
 
 
 def make_plan(
     model: Architecture | ModelRequest, whole: Dataset, loaded: Weights | None, options: Options
 ) -> Plan:
+    """Decide and check everything about a run. Nothing is compiled.
+
+    Args:
+        model: A whole architecture, or what the user said of one.
+        whole: The data as it was opened, before anything is held out.
+        loaded: Weights to train further, if any.
+        options: The user's settings.
+
+    Returns:
+        The plan.
+    """
     if options.freeze_body and loaded is None:
         raise UserError("only a trained body can be frozen: give weights to load")
-    dataset = _split(whole, options)
+    dataset = _hold_out(whole, options)
     choices = choose(model, dataset, loaded, options)
     design, recipe, shape = choices.architecture, choices.recipe, dataset.format.shape
     task = dataset.task.fit_to(dataset.train.targets)
@@ -120,7 +154,7 @@ def make_plan(
         normalization = measure_normalization(whole.train.inputs)
         notes.append(f"the weights hold no input statistics; using those of {dataset.name}")
     else:
-        normalization = _normalization(dataset, loaded, recipe)
+        normalization = _choose_normalization(dataset, loaded, recipe)
     if normalization.by_column:
         notes.append("the columns are taken as separate features, and each is standardised")
     return Plan(
@@ -131,12 +165,13 @@ def make_plan(
         options,
         mesh,
         memory,
-        loaded is not None,
+        loaded,
         tuple(notes),
     )
 
 
-def _split(dataset: Dataset, options: Options) -> Dataset:
+def _hold_out(dataset: Dataset, options: Options) -> Dataset:
+    """Make the test and validation splits that `options` ask for, and apply the limits."""
     seed = options.seed
     dataset = with_test_split(dataset, options.test_fraction, seed)
     if options.validate is True:
@@ -149,32 +184,21 @@ def _split(dataset: Dataset, options: Options) -> Dataset:
     return dataset if options.validate else replace(dataset, validation=None)
 
 
-def _normalization(dataset: Dataset, loaded: Weights | None, recipe: Recipe) -> Normalization:
+def _choose_normalization(
+    dataset: Dataset, loaded: Weights | None, recipe: Recipe
+) -> Normalization:
     """The loaded weights' statistics if the data is in their units, or else the data's own."""
     format, channels = dataset.format, dataset.format.shape[-1]
-    if loaded and loaded.data.normalization and loaded.data.normalization.by_column:
-        if (loaded.data.format.shape, loaded.data.format.columns) == (format.shape, format.columns):
-            return loaded.data.normalization
-    elif loaded and loaded.data.normalization and loaded.data.format.pixels == format.pixels:
-        if loaded.data.format.shape[-1] == channels:
-            return loaded.data.normalization
-        if format.pixels:
-            return adapt_normalization(loaded.data.normalization, channels)
+    if loaded and (theirs := loaded.data.normalization):
+        their_format = loaded.data.format
+        if theirs.by_column:
+            if (their_format.shape, their_format.columns) == (format.shape, format.columns):
+                return theirs
+        elif their_format.pixels == format.pixels:
+            if their_format.shape[-1] == channels:
+                return theirs
+            if format.pixels:
+                return adapt_normalization(theirs, channels)
     if not recipe.standardize and format.pixels:
         return Normalization((0.0,) * channels, (255.0,) * channels)
     return measure_normalization(dataset.train.inputs, dataset.separate_columns)
-
-
-def _fingerprint(split: Split) -> str:
-    inputs = split.inputs
-    content = (
-        np.frombuffer(inputs.fingerprint(), np.uint8) if isinstance(inputs, Stream) else inputs
-    )
-    return _digest(content, split.targets)
-
-
-def _digest(*arrays: np.ndarray) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()[:16]

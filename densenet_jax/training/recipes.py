@@ -1,10 +1,9 @@
 """Training recipes, as data. docs/reproducing.md gives each one's source."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
-
-import numpy as np
 
 from densenet_jax.nn.computing import Scheme
 
@@ -19,10 +18,11 @@ class Drops:
     percents: tuple[int, ...] = (50, 75)
     factor: float = 0.1
 
-    def __call__(self, steps: np.ndarray, steps_per_epoch: int, epochs: int) -> np.ndarray:
+    def __call__(self, steps: Iterable[int], steps_per_epoch: int, epochs: int) -> list[float]:
+        """The share of the full rate at each of `steps`, which count from 0."""
         # Drops that coincide count once, and none comes before the first step.
-        starts = sorted({epochs * percent // 100 for percent in self.percents} - {0})
-        return np.asarray(self.factor ** np.searchsorted(starts, steps // steps_per_epoch, "right"))
+        drops = {epochs * percent // 100 * steps_per_epoch for percent in self.percents} - {0}
+        return [self.factor ** sum(drop <= step for drop in drops) for step in map(int, steps)]
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,23 @@ class WarmCosine:
 
     warm_up: float = 0.15
 
-    def __call__(self, steps: np.ndarray, steps_per_epoch: int, epochs: int) -> np.ndarray:
+    def __call__(self, steps: Iterable[int], steps_per_epoch: int, epochs: int) -> list[float]:
+        """The share of the full rate at each of `steps`, which count from 0."""
         total = steps_per_epoch * epochs
         peak = math.ceil(self.warm_up * total)
-        falling = (1 + np.cos(np.pi * (steps + 1 - peak) / (total + 1 - peak))) / 2
-        return np.asarray(np.where(steps < peak, (steps + 1) / peak, falling))
+
+        def share(step: int) -> float:
+            if step < peak:
+                return (step + 1) / peak
+            return (1 + math.cos(math.pi * (step + 1 - peak) / (total + 1 - peak))) / 2
+
+        return [share(step) for step in steps]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
+    """The settings of one way to train. A run's options replace any of them."""
+
     name: str
     optimizer: Optimizer
     schedule: Drops | WarmCosine
@@ -54,6 +62,25 @@ class Recipe:
     fill: Literal["zero", "reflect"] = "zero"  # What a shift brings into view.
     standardize: bool = True  # False: inputs are only divided by 255.
     dropout: float = 0.0  # For a model that is given by name.
+
+    def describe_optimizer(self) -> str:
+        """Put the optimiser's settings in words.
+
+        Returns:
+            Such as "nesterov at 0.1, weight decay 0.0001".
+        """
+        return f"{self.optimizer} at {self.learning_rate:g}, weight decay {self.weight_decay:g}"
+
+    def l2_loss(self, squares: float) -> float:
+        """Give the term of the loss whose gradient is the weight decay.
+
+        Args:
+            squares: The sum of the trained weights' squares.
+
+        Returns:
+            The term, which a history records in each epoch.
+        """
+        return self.weight_decay / 2 * squares
 
 
 LASAGNE = Recipe(
@@ -93,7 +120,7 @@ QUICK = Recipe(
     name="quick",
     optimizer="adamw",
     schedule=WarmCosine(),
-    epochs=10,  # At least; `defaults` fits this and the batch to the size of the data.
+    epochs=10,  # The fewest. `defaults` fits the epochs and the batch to the data's size.
     batch_size=64,
     learning_rate=3e-3,
     weight_decay=0.05,

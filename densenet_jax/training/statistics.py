@@ -24,7 +24,7 @@ BATCH_PIXELS = 1 << 16
 
 def recomputed(plan: Plan, weights: Weights, progress: Progress) -> Weights:
     """`weights` with the statistics of the training set, without dropout or augmentation."""
-    inputs, mesh, model = plan.dataset.train.inputs, plan.mesh, plan.model(weights)
+    inputs, mesh, model = plan.dataset.train.inputs, plan.mesh, plan.make_model(weights)
     rows = np.random.default_rng(plan.options.seed).permutation(len(inputs))[:MAX_EXAMPLES]
     # The larger a batch, the nearer its own moments bring later layers to what evaluation sees.
     largest = max(plan.recipe.batch_size, BATCH_PIXELS // math.prod(inputs.shape[1:-1]))

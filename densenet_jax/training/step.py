@@ -8,25 +8,42 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array, lax
 from jax.sharding import Mesh
 
 from densenet_jax.data.dataset import Augmentation
-from densenet_jax.data.description import standardize
+from densenet_jax.data.description import Normalization, standardize
+from densenet_jax.nn.losses import LOSSES
 from densenet_jax.nn.network import Network
 from densenet_jax.runtime.augmentation import augment
-from densenet_jax.runtime.devices import AXIS, BY_EXAMPLE, EVERYWHERE, jit_for
+from densenet_jax.runtime.devices import AXIS, BY_EXAMPLE, EVERYWHERE, jit_for, replicate
 from densenet_jax.training.optimizers import optimizer
+from densenet_jax.training.plan import Plan
 from densenet_jax.training.recipes import Optimizer
 from densenet_jax.training.state import Packing, State
 
 
 class Constants(NamedTuple):
-    """Arguments rather than literals, so that other runs can reuse the compiled program."""
+    """What every step of a run reads. As arguments, they let other runs reuse its program."""
 
     scaling: Array  # The inputs' mean and deviation, [2, channels].
     weight_decay: Array
+
+
+def make_constants(plan: Plan, scaling: Normalization) -> Constants:
+    """Put a run's constants on its devices.
+
+    Args:
+        plan: The run.
+        scaling: What standardises the inputs of its steps.
+
+    Returns:
+        The constants.
+    """
+    values: Any = scaling.as_array(), np.float32(plan.recipe.weight_decay)
+    return replicate(plan.mesh, Constants(*values))
 
 
 class Batch(NamedTuple):
@@ -41,7 +58,7 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class Learner:
-    """Everything that the compiled step depends on."""
+    """The training step, as a pure function. The fields are all that its program depends on."""
 
     network: Network[Any]
     loss: Callable[[Array, Array], Array]
@@ -51,21 +68,34 @@ class Learner:
     batch_size: int  # Over all devices. Any further places in a batch are padding.
 
     def slot_shapes(self) -> Any:
-        """The optimiser's state, with a `jax.ShapeDtypeStruct` in place of each array."""
+        """Describe the optimiser's state, which starts as zeros.
+
+        Returns:
+            optax's tree, with a `jax.ShapeDtypeStruct` in place of each array.
+        """
         layout = self.packing.trained
         size = sum(math.prod(shape) for *_, shape in layout.entries)
         trained = jax.ShapeDtypeStruct((size,), jnp.float32)
         return jax.eval_shape(optimizer(self.optimizer, layout, 0, 0).init, trained)
 
     def step(self, state: State, constants: Constants, batch: Batch) -> tuple[State, Array]:
-        """The next state and the batch's loss. Call it under `shard_map` or `pmap` over AXIS."""
+        """Take one step. Call it under `shard_map` or `pmap`, with the axis name "devices".
+
+        Args:
+            state: The same on every device.
+            constants: The same on every device.
+            batch: This device's share of the examples.
+
+        Returns:
+            The next state, and the mean loss of the whole batch.
+        """
         with self.network.product_precision():
             return self._step(state, constants, batch)
 
     def _step(self, state: State, constants: Constants, batch: Batch) -> tuple[State, Array]:
         x = augment(standardize(batch.inputs, constants.scaling), batch.seeds, self.augmentation)
         mask = jnp.ones(len(x))
-        if len(x) * lax.axis_size(AXIS) > self.batch_size:
+        if len(x) * lax.axis_size(AXIS) > self.batch_size:  # The last places are padding.
             mask *= lax.axis_index(AXIS) * len(x) + jnp.arange(len(x)) < self.batch_size
         network = self.network.clone(axis_name=AXIS)
         rngs = {"dropout": jax.random.wrap_key_data(batch.key, impl="threefry2x32")}
@@ -86,14 +116,45 @@ class Learner:
         return State(trained, state.frozen, statistics, slots), loss
 
 
+def make_learner(plan: Plan) -> Learner:
+    """Build the step of a run.
+
+    Args:
+        plan: The run.
+
+    Returns:
+        Its step.
+    """
+    recipe, options, task = plan.recipe, plan.options, plan.start.data.task
+    network = plan.make_model(plan.start).network
+    return Learner(
+        network.clone(unbiased_variance=recipe.unbiased_variance, frozen_body=options.freeze_body),
+        LOSSES[task.kind],
+        recipe.optimizer,
+        plan.augmentation or Augmentation(),
+        Packing.of(plan.start.variables, options.freeze_body),
+        recipe.batch_size,
+    )
+
+
 class Outcome(NamedTuple):
-    losses: Array  # [steps]; only as many as were run mean anything.
+    """What the host needs to know after a dispatch."""
+
+    losses: Array  # [steps]. Those past the number of steps that were asked for mean nothing.
     squares: Array  # The sum of the trained weights' squares, afterwards.
-    finite: Array  # Whether the whole state still is.
+    finite: Array  # Whether every number of the state is still finite.
 
 
 def steps_program(mesh: Mesh, has_ragged_products: bool) -> Any:
-    """`run_steps` under `jax.jit`. It uses up the state that it is given."""
+    """Wrap `run_steps` in `jax.jit`.
+
+    Args:
+        mesh: The devices that it will run on.
+        has_ragged_products: The network's, which decides the compiler's options.
+
+    Returns:
+        The compiled function. It reuses the memory of the state that it is given.
+    """
     return jit_for(mesh, run_steps, has_ragged_products, static_argnums=(0, 1, 2), donate_argnums=3)
 
 
@@ -108,8 +169,20 @@ def run_steps(
 ) -> tuple[State, Outcome]:
     """Take the first `count` steps of `batches`. Any count runs the same program.
 
-    A GPU asks the host whether to go on at each turn of a loop whose length is not fixed. So a turn
-    is `stride` steps, of which any past `count` are thrown away.
+    When a loop's length is not fixed, a GPU asks the host at every turn whether to go on. To ask less
+    often, a turn takes `stride` steps, and any steps past `count` are thrown away.
+
+    Args:
+        learner: The step.
+        mesh: The devices that share each batch.
+        stride: The steps in a turn of the loop.
+        state: Before the first of the steps.
+        constants: Those of the run.
+        batches: With a first axis of steps.
+        count: How many of the steps to take.
+
+    Returns:
+        The state after the last step, and what came of the steps.
     """
 
     def on_device(

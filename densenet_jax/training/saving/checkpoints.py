@@ -1,140 +1,187 @@
 """A run in progress, as one file. docs/files.md specifies it."""
 
-import json
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
 
 import jax
+import msgspec
 import numpy as np
 
-from densenet_jax.errors import UserError, in_words
-from densenet_jax.training.context import describe_context
-from densenet_jax.training.history import (
-    TRAINING_COLUMNS,
-    History,
-    history_from_arrays,
-    validation_columns,
-)
+from densenet_jax.errors import UserError
+from densenet_jax.training.history import History, history_from_arrays
 from densenet_jax.training.plan import Plan
-from densenet_jax.training.trainer import learner_for
+from densenet_jax.training.saving.identity import (
+    compare_data,
+    compare_settings,
+    have_same_variables,
+)
+from densenet_jax.training.saving.records import begin_history, list_columns
+from densenet_jax.training.step import make_learner
 from densenet_jax.weights import native
 from densenet_jax.weights.weights import Weights
 
 VERSION = 1
-MEND = "give --restart to begin again, or choose another output"
+DESCRIPTION_KEY = "checkpoint/description"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Position:
     """How far a run has come. An epoch's row joins the history once it has been validated."""
 
     history: History
     step: int
     losses: np.ndarray  # Of the steps since the history's last row.
-    seconds: float  # That those steps took.
+    seconds: float  # The time that those steps took.
+
+    def after_steps(self, losses: np.ndarray, seconds: float) -> Self:
+        """Move on by some steps.
+
+        Args:
+            losses: The loss [steps] of each.
+            seconds: The time that they took together.
+
+        Returns:
+            The new position.
+        """
+        return replace(
+            self,
+            step=self.step + len(losses),
+            losses=np.concatenate([self.losses, losses]),
+            seconds=self.seconds + seconds,
+        )
+
+    def after_epoch(self, row: list[float], rate: float) -> Self:
+        """Close the epoch whose steps have all been taken.
+
+        Args:
+            row: Its value for each of the history's columns.
+            rate: The learning rate of its first step.
+
+        Returns:
+            The new position.
+        """
+        history = self.history.with_epoch(row, rate, self.seconds)
+        return replace(self, history=history, losses=self.losses[:0], seconds=0.0)
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """All that a run needs to go on."""
+
     weights: Weights
-    slots: list[np.ndarray]  # The optimiser's.
+    slots: list[np.ndarray]  # The optimiser's arrays. Empty before the first step.
     position: Position
+    # Digests of the outputs that `--restart` allowed this run to replace.
+    replaces: tuple[str, ...] = ()
 
 
-def beginning(plan: Plan) -> Checkpoint:
-    """The run before its first step."""
-    columns, none = _columns(plan), np.zeros(0)
-    errors = np.zeros((0, len(columns)))
-    history = History(errors, columns, none, none, plan.settings, describe_context(plan))
-    return Checkpoint(plan.start, [], Position(history, 0, np.zeros(0, np.float32), 0.0))
+class _Version(msgspec.Struct):
+    version: int
+
+
+class _Description(_Version):
+    step: int
+    seconds: float
+    slots: int
+    fingerprints: dict[str, str]
+    replaces: tuple[str, ...] = ()
+
+
+def first_checkpoint(plan: Plan) -> Checkpoint:
+    """Describe a run before its first step.
+
+    Args:
+        plan: The run.
+
+    Returns:
+        Its starting weights, with an empty history.
+    """
+    return Checkpoint(plan.start, [], Position(begin_history(plan), 0, np.zeros(0, "f4"), 0.0))
 
 
 def to_arrays(checkpoint: Checkpoint, plan: Plan) -> dict[str, np.ndarray]:
-    position = checkpoint.position
-    description = {
-        "version": VERSION,
-        "step": position.step,
-        "seconds": position.seconds,
-        "slots": len(checkpoint.slots),
-        "fingerprints": plan.fingerprints,
-    }
+    """Lay a checkpoint out for its file.
+
+    Args:
+        checkpoint: The state to save.
+        plan: The run that it is of.
+
+    Returns:
+        The file's arrays, by key.
+    """
+    position, slots = checkpoint.position, checkpoint.slots
+    description = _Description(
+        VERSION, position.step, position.seconds, len(slots), plan.fingerprints, checkpoint.replaces
+    )
     return {
         **native.to_arrays(checkpoint.weights),
         **position.history.to_arrays(),
-        **{f"checkpoint/optimizer/{i}": slot for i, slot in enumerate(checkpoint.slots)},
+        **{f"checkpoint/optimizer/{i}": slot for i, slot in enumerate(slots)},
         "checkpoint/losses": position.losses,
-        "checkpoint/description": np.array(json.dumps(description)),
+        DESCRIPTION_KEY: np.array(msgspec.json.encode(description).decode()),
     }
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray], plan: Plan, source: str) -> Checkpoint:
-    """The checkpoint, if it is whole and of the very run that `plan` describes."""
-    if "checkpoint/description" not in arrays or "history/description" not in arrays:
-        raise UserError(f"{source} is not a checkpoint")
-    try:
-        description = json.loads(str(arrays["checkpoint/description"]))
-        version = int(description["version"])
-        if version <= VERSION:
-            fingerprints = dict(description["fingerprints"])
-            slots = [arrays[f"checkpoint/optimizer/{i}"] for i in range(description["slots"])]
-            step, seconds = int(description["step"]), float(description["seconds"])
-            losses = arrays["checkpoint/losses"]
-    except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
-        raise UserError(f"{source} is not a whole checkpoint ({error!r:.80})") from error
-    if version > VERSION:
-        raise UserError(f"{source} has format version {version}, which needs a newer densenet-jax")
-    weights, history = native.from_arrays(arrays, source), history_from_arrays(arrays, source)
-    checkpoint = Checkpoint(weights, slots, Position(history, step, losses, seconds))
+    """Read a checkpoint, and refuse one that is damaged or is of any other run.
 
-    settings = json.loads(json.dumps(plan.settings))
-    if step == plan.steps and _alike(np.array_equal, weights, plan.start):
-        del settings["loaded_weights"]  # It had just replaced them with its result when it died.
-    differences = _differences(history.settings, settings) or [
-        f"other {name}" for name, now in plan.fingerprints.items() if fingerprints.get(name) != now
-    ]
-    if differences:
-        raise UserError(f"{source} is of a run with {'; '.join(differences[:4])}")
-    if part := _misfit(checkpoint, plan):
+    Args:
+        arrays: The file's content.
+        plan: The run that is to resume.
+        source: What messages call the file.
+
+    Returns:
+        The checkpoint.
+    """
+    checkpoint, fingerprints = _parse(arrays, source)
+    settings = dict(plan.settings)
+    ended = checkpoint.position.step == plan.steps
+    if ended and plan.loaded and have_same_variables(checkpoint.weights, plan.loaded):
+        # The run had already replaced the weights that it started from with its result.
+        del settings["loaded_weights"]
+    saved = checkpoint.position.history.settings
+    if other := compare_settings(saved, settings) or compare_data(fingerprints, plan.fingerprints):
+        raise UserError(f"{source} is of a run with {other}")
+    if part := _find_damage(checkpoint, plan):
         raise UserError(f"{source} is damaged: its {part} cannot be of this run")
     return checkpoint
 
 
-def _misfit(checkpoint: Checkpoint, plan: Plan) -> str | None:
+def _parse(arrays: Mapping[str, np.ndarray], source: str) -> tuple[Checkpoint, dict[str, str]]:
+    """The checkpoint in a file, and the digests of its data."""
+    if DESCRIPTION_KEY not in arrays or "history/description" not in arrays:
+        raise UserError(f"{source} is not a checkpoint")
+    text = str(arrays[DESCRIPTION_KEY])
+    try:
+        if (version := msgspec.json.decode(text, type=_Version).version) > VERSION:
+            raise UserError(f"{source} has format version {version}: it needs a newer densenet-jax")
+        found = msgspec.json.decode(text, type=_Description)
+        slots = [arrays[f"checkpoint/optimizer/{i}"] for i in range(found.slots)]
+        losses = arrays["checkpoint/losses"]
+    except (KeyError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise UserError(f"{source} is not a whole checkpoint ({error!r:.80})") from error
+    weights, history = native.from_arrays(arrays, source), history_from_arrays(arrays, source)
+    position = Position(history, found.step, losses, found.seconds)
+    return Checkpoint(weights, slots, position, found.replaces), found.fingerprints
+
+
+def _find_damage(checkpoint: Checkpoint, plan: Plan) -> str | None:
+    """The first part of the checkpoint that does not fit the plan, if there is one."""
     position, slots, losses = checkpoint.position, checkpoint.slots, checkpoint.position.losses
-    if not _alike(lambda a, b: a.shape == b.shape, checkpoint.weights, plan.start):
+    shapes = [jax.tree.map(np.shape, each.variables) for each in (checkpoint.weights, plan.start)]
+    if shapes[0] != shapes[1]:
         return "weights"
-    wanted = jax.tree.leaves(learner_for(plan).slot_shapes())
-    if [(each.shape, each.dtype) for each in slots] != [
-        (each.shape, each.dtype) for each in wanted
-    ]:
+    wanted = [
+        (each.shape, each.dtype) for each in jax.tree.leaves(make_learner(plan).slot_shapes())
+    ]
+    if [(each.shape, each.dtype) for each in slots] != wanted:
         return "optimiser's arrays"
     if losses.dtype != np.float32 or losses.ndim != 1 or len(losses) > plan.steps_per_epoch:
         return "losses"
     if not all(np.isfinite(each).all() for each in (*slots, losses)):
         return "non-finite numbers"
-    if position.history.columns != _columns(plan):
+    if position.history.columns != list_columns(plan):
         return "history"
     done = len(position.history) * plan.steps_per_epoch + len(losses)
     return None if done == position.step <= plan.steps else "step"
-
-
-def _columns(plan: Plan) -> tuple[str, ...]:
-    validation = (
-        validation_columns(plan.start.data.task.headline) if plan.dataset.validation else ()
-    )
-    return (*TRAINING_COLUMNS, *validation)
-
-
-def _alike(test: Callable[[np.ndarray, np.ndarray], bool], first: Weights, second: Weights) -> bool:
-    ours, theirs = (dict(jax.tree.leaves_with_path(each.variables)) for each in (first, second))
-    return ours.keys() == theirs.keys() and all(test(ours[key], theirs[key]) for key in ours)
-
-
-def _differences(saved: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    # A setting that a later release adds is absent from older files, which are still this run's.
-    return [
-        f"{in_words(name)} {saved[name]!s:.80}, not {value}"
-        for name, value in now.items()
-        if saved.get(name, value) != value
-    ]

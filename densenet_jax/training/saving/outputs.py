@@ -1,114 +1,125 @@
-"""The files that a run writes. Only the leading host touches them."""
+"""The files that a user names for a run, and keeping other runs off them."""
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
+from typing import Self
 
-from filelock import FileLock, Timeout
+from filelock import FileLock, SoftFileLock, Timeout
 
 from densenet_jax.errors import UserError
-from densenet_jax.files.npz import read_npz, write_npz, write_npz_files
-from densenet_jax.files.paths import PathLike, expand_home, same_file
-from densenet_jax.files.writing import check_writable, refuse_overwriting, remove_leftovers
-from densenet_jax.model import Model
+from densenet_jax.files.kinds import CHECKPOINT_ENDING, Kind, check_output
+from densenet_jax.files.paths import Location, PathLike, expand_home, locate, same_file
+from densenet_jax.files.writing import check_writable, remove_leftovers
 from densenet_jax.runtime import hosts
-from densenet_jax.runtime.signals import caught_signals
-from densenet_jax.training.history import History
-from densenet_jax.training.plan import Plan
-from densenet_jax.training.saving import checkpoints
-from densenet_jax.training.saving.checkpoints import Checkpoint
-from densenet_jax.weights import native
 
 
 @dataclass(frozen=True)
 class Outputs:
-    weights: Path | None = None
-    errors: Path | None = None
-    checkpoint: Path | None = None
+    """Where a run writes. Only the leading host touches these files."""
+
+    weights: Location | None = None
+    errors: Location | None = None
+    checkpoint: Location | None = None
+    # Where the same command kept its checkpoint before `--save-weights` was added to it.
+    former_checkpoint: Location | None = None
 
     @classmethod
-    def of(
+    def locate(
         cls, weights: PathLike | None, errors: PathLike | None, checkpoint: PathLike | None
-    ) -> "Outputs":
-        """Names gain `.npz` as NumPy's do. Any output has a checkpoint beside it."""
-        first, second = (None if path is None else _npz(path) for path in (weights, errors))
-        beside = first or second
-        default = beside and beside.with_suffix(".checkpoint.npz")
-        return cls(first, second, default if checkpoint is None else expand_home(checkpoint))
+    ) -> Self:
+        """Resolve the user's paths. Names gain `.npz`, as NumPy's do.
+
+        Args:
+            weights: For the trained model.
+            errors: For the history.
+            checkpoint: For the run in progress. By default it lies beside the first of the others.
+
+        Returns:
+            The outputs.
+        """
+        names = [None if path is None else _add_ending(path) for path in (weights, errors)]
+        checkpoints = [name[: -len(".npz")] + CHECKPOINT_ENDING for name in names if name]
+        if checkpoint is not None:
+            checkpoints = [os.fspath(checkpoint)]
+        return cls(*(None if name is None else locate(name) for name in names + checkpoints))
 
     @contextmanager
-    def claimed(self, data: Iterable[PathLike], loaded: PathLike | None) -> Iterator[None]:
-        """Check that the files can be written without harm, and keep other runs off them."""
-        # A signal that ended the process outright would leave the lock files behind.
-        with caught_signals(at_once=True), ExitStack() as locks:
-            hosts.on_leader(lambda: self._claim(locks, data, loaded))
+    def lock(self) -> Iterator[None]:
+        """Refuse outputs that cannot be written, and keep other runs off them within the context."""
+        with ExitStack() as locks:
+            hosts.on_leader(lambda: self._lock_all(locks))
             yield
 
-    def read_checkpoint(self, plan: Plan) -> Checkpoint | None:
-        path = self.checkpoint
-        try:
-            arrays = hosts.on_leader(lambda: read_npz(path) if path and path.exists() else None)
-            return checkpoints.from_arrays(arrays, plan, str(path)) if arrays else None
-        except UserError as error:
-            raise UserError(f"cannot resume: {error}; {checkpoints.MEND}") from error
+    def check(self, data: Iterable[PathLike], loaded: PathLike | None) -> None:
+        """Refuse outputs that would replace an input, or any file of another kind.
 
-    def write_checkpoint(self, checkpoint: Checkpoint, plan: Plan) -> None:
-        if path := self.checkpoint:
-            hosts.on_leader(lambda: write_npz(path, checkpoints.to_arrays(checkpoint, plan)))
+        Args:
+            data: The files that the data was read from.
+            loaded: The file of the weights that are trained further, if any.
+        """
 
-    def complete(self, model: Model, history: History) -> None:
-        """Replace the outputs, and only then remove the checkpoint."""
+        def check_all() -> None:
+            for role, kind, path in self._list_files():
+                # Only trained weights may take the place of those that they started from.
+                inputs = [*data, loaded] if loaded and role != "weights" else data
+                check_output(path, kind, inputs)
 
-        def write() -> None:
-            files = {
-                self.weights: native.to_arrays(model.weights),
-                self.errors: history.to_arrays(),
-            }
-            write_npz_files({path: arrays for path, arrays in files.items() if path})
-            if self.checkpoint:
-                self.checkpoint.unlink(missing_ok=True)
+        hosts.on_leader(check_all)
 
-        hosts.on_leader(write)
+    def _list_files(self) -> list[tuple[str, Kind, Location]]:
+        """The role, the kind and the path of each file that is named."""
+        files = [
+            ("weights", Kind.WEIGHTS, self.weights),
+            ("errors", Kind.HISTORY, self.errors),
+            ("checkpoint", Kind.CHECKPOINT, self.checkpoint),
+        ]
+        return [(role, kind, path) for role, kind, path in files if path]
 
-    def _claim(self, locks: ExitStack, data: Iterable[PathLike], loaded: PathLike | None) -> None:
-        named = {"weights": self.weights, "errors": self.errors, "checkpoint": self.checkpoint}
-        paths = {role: path for role, path in named.items() if path}
-        for (role, path), (other_role, other) in combinations(paths.items(), 2):
+    def _lock_all(self, locks: ExitStack) -> None:
+        files = self._list_files()
+        for (role, _, path), (other_role, _, other) in combinations(files, 2):
             if same_file(path, other):
                 raise UserError(f"{path} would hold the {role} and the {other_role}: use two names")
-        for role, path in paths.items():
-            # Trained weights may replace those that they started from, which nothing else may.
-            refuse_overwriting(path, [*data, loaded] if loaded and role != "weights" else data)
+        for *_, path in files:
             check_writable(path)
-            locks.enter_context(_locked(path))
+            locks.enter_context(_lock_file(path))
             remove_leftovers(path)
 
 
-def _npz(path: PathLike) -> Path:
-    name = os.path.expanduser(path)  # noqa: PTH111 (A Path would drop a final slash.)
-    if not name or name.endswith(("/", os.sep)) or os.path.isdir(name):  # noqa: PTH112
+def _add_ending(path: PathLike) -> str:
+    name = os.fspath(path)  # Kept as text, since a Path would drop a final slash.
+    if not name or name.endswith(("/", os.sep)) or os.path.isdir(expand_home(name)):  # noqa: PTH112
         raise UserError(f"cannot write {name!r}: it is not a file's name")
-    return Path(name if name.lower().endswith(".npz") else f"{name}.npz")
+    return name if name.lower().endswith(".npz") else f"{name}.npz"
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """The system lets go of the lock when its process ends, however that happens."""
-    target = path.resolve()
-    lock_file = target.with_name(f".{target.name}.lock")
+def _lock_file(output: Location) -> Iterator[None]:
+    """Hold a lock that the system releases when the process ends, however that happens.
+
+    Some cluster file systems have no such locks, and there a run goes on without one. A plain
+    marker file would outlive a killed job, and keep it from resuming.
+    """
+    lock_file: Path = output.path.with_name(f".{output.path.name}.lock")
     lock = FileLock(lock_file, blocking=False)
     try:
-        lock.acquire()
+        with warnings.catch_warnings(action="ignore"):  # Of falling back on a marker file.
+            lock.acquire()
     except Timeout as error:
-        raise UserError(f"another run is writing {path}: stop it, or choose another") from error
-    except OSError as error:
-        raise UserError(f"cannot write beside {path}: {error.strerror}") from error
+        if not isinstance(lock, SoftFileLock):
+            raise UserError(
+                f"another run is writing {output}: stop it, or choose another"
+            ) from error
+    except (NotImplementedError, OSError):
+        pass
     try:
         yield
     finally:
-        with suppress(OSError):  # Windows cannot remove an open file; there `release` does.
+        with suppress(OSError):  # Windows cannot remove an open file; there `release` does it.
             lock_file.unlink()
         lock.release()

@@ -1,0 +1,191 @@
+"""`fit`: open the data, plan the run, find what is done already, train, test and save."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from densenet_jax.architectures import Architecture
+from densenet_jax.data.opening import open_data
+from densenet_jax.errors import UserError, require_choice
+from densenet_jax.files.paths import PathLike
+from densenet_jax.model import Model
+from densenet_jax.options import list_options
+from densenet_jax.runtime import devices, hosts
+from densenet_jax.runtime.signals import Signals, catch_signals
+from densenet_jax.tasks import Metrics
+from densenet_jax.training.defaults import ModelRequest
+from densenet_jax.training.history import History
+from densenet_jax.training.loop import train
+from densenet_jax.training.observer import Observer
+from densenet_jax.training.options import Options
+from densenet_jax.training.passes import Passes
+from densenet_jax.training.plan import Plan, make_plan
+from densenet_jax.training.saving.checkpointer import Checkpointer, write_outputs
+from densenet_jax.training.saving.earlier_work import Finished, Unfinished, find_start
+from densenet_jax.training.saving.identity import digest_json
+from densenet_jax.training.saving.outputs import Outputs
+from densenet_jax.weights.loading import load_weights
+from densenet_jax.weights.weights import Weights
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A trained model with its record."""
+
+    _model: Model | None
+    history: History
+    baseline: Metrics  # Of always predicting the majority or the mean, on the test data.
+
+    @property
+    def model(self) -> Model:
+        """The trained model."""
+        if self._model is None:
+            raise UserError("only this run's history was saved: leave out needs_model=False")
+        return self._model
+
+    @property
+    def test(self) -> Metrics:
+        """The scores on the test data. Empty if there was none."""
+        return dict(self.history.test)
+
+
+def fit(
+    model: Architecture | ModelRequest | str | None,
+    data: Any,
+    val: Any = None,
+    *,
+    task: str | None = None,
+    target: Sequence[str] | None = None,
+    image_size: int | None = None,
+    test: Any = None,
+    data_dir: PathLike | None = None,
+    weights: Model | PathLike | None = None,
+    save_weights: PathLike | None = None,
+    save_errors: PathLike | None = None,
+    checkpoint: PathLike | None = None,
+    restart: bool = False,
+    needs_model: bool = True,
+    observer: Observer | None = None,
+    **options: Any,
+) -> Run:
+    """Train a model and test it.
+
+    If the outputs hold part or all of this very run, it resumes or is returned as it was stored.
+    If they hold any other run, it is refused.
+
+    Args:
+        model: An architecture, a model's name, or None for one that suits the data.
+        data: A Dataset, arrays (x, y), any source of such pairs, or a name or a path.
+        val: Data to score after each epoch.
+        task: "classification", "multilabel" or "regression", if the targets leave it open.
+        target: The columns to predict, if `data` is a table's path.
+        image_size: The side that picture files are brought to.
+        test: Data to score at the end, in place of the test split of `data`.
+        data_dir: Where the named data sets are kept.
+        weights: A model, or any file of weights, to train further.
+        save_weights: The file for the trained model.
+        save_errors: The file for the history.
+        checkpoint: The file for the run in progress. By default it lies beside those.
+        restart: Whether to train from the start, and replace the run that the files hold.
+        needs_model: Whether to train a finished run again if only its history was saved.
+        observer: Hears of the progress.
+        **options: The fields of `Options`, such as `epochs`.
+
+    Returns:
+        The trained model, its history and its scores.
+    """
+    settings, observer = _read_options(options, val is not None), observer or Observer()
+    model = _read_model(model, weights is not None)
+    devices.prepare(settings.devices)
+    outputs = Outputs.locate(save_weights, save_errors, checkpoint)
+
+    with catch_signals() as signals, outputs.lock():
+        with signals.allow_interruption():
+            with hosts.fail_together():
+                loaded, loaded_file = _load(weights)
+                dataset = open_data(
+                    data,
+                    val,
+                    test,
+                    task=task,
+                    target=target,
+                    image_size=image_size,
+                    data_dir=data_dir,
+                    trained_on=loaded.data if loaded else None,
+                )
+                plan = make_plan(model, dataset, loaded, settings)
+            outputs.check(dataset.files, loaded_file)
+            if outputs.checkpoint or not hosts.alone():
+                _require_hosts_agree(plan)  # It digests the data now, while a signal need not wait.
+            hosts.connect(plan.mesh)
+            start = find_start(plan, outputs, restart, needs_model)
+            observer.planned(plan)
+        if isinstance(start, Finished):
+            observer.note(f"this run is done, and {start.source} holds it; --restart repeats it")
+            write_outputs(start.weights, start.history, *start.missing)
+            return _make_run(plan, start.weights, start.history)
+        checkpointer = Checkpointer(plan, outputs, start, restart, observer.note)
+        return _train_and_test(plan, start, checkpointer, observer, signals)
+
+
+def _train_and_test(
+    plan: Plan, start: Unfinished, checkpointer: Checkpointer, observer: Observer, signals: Signals
+) -> Run:
+    reached, passes = start.checkpoint, Passes(plan, observer, signals)
+    epochs_done = len(reached.position.history)
+    if start.source:
+        epoch, step = min(epochs_done + 1, plan.recipe.epochs), reached.position.step
+        observer.note(f"resuming from {start.source} in epoch {epoch}, step {step}")
+    if epochs_done < plan.recipe.epochs:
+        reached = train(plan, reached, checkpointer, passes, observer)
+
+    weights, history = reached.weights, reached.position.history
+    if plan.dataset.test:
+        with checkpointer.save_on_failure(lambda: reached):
+            checkpointer.save_untested_model(weights, history)
+            history = replace(history, test=passes.test(weights, plan.dataset.test))
+    return _make_run(plan, weights, checkpointer.complete(weights, history))
+
+
+def _make_run(plan: Plan, weights: Weights | None, history: History) -> Run:
+    task, train, test = plan.start.data.task, plan.dataset.train, plan.dataset.test
+    baseline = task.baseline(train.targets, test.targets) if test else {}
+    return Run(plan.make_model(weights) if weights else None, history, baseline)
+
+
+def _read_options(options: dict[str, Any], has_validation_data: bool) -> Options:
+    for name in options:
+        require_choice("option", name, dict(list_options(Options)))
+    settings = Options(**options)
+    if settings.validate == "test" and has_validation_data:
+        raise UserError('validate="test" would leave val unused: leave one of them out')
+    return (
+        replace(settings, validate=has_validation_data) if settings.validate is None else settings
+    )
+
+
+def _read_model(model: object, has_weights: bool) -> Architecture | ModelRequest:
+    if model is None or isinstance(model, str):
+        model = ModelRequest(model)
+    if not isinstance(model, Architecture | ModelRequest):
+        raise UserError(
+            f"a {type(model).__name__} is no architecture or model's name; "
+            "to train a model further, pass None and weights=model"
+        )
+    if isinstance(model, ModelRequest) and (model.name or (model.changes and not has_weights)):
+        model.describe()  # This names a mistake before any time goes into reading the data.
+    return model
+
+
+def _load(weights: Model | PathLike | None) -> tuple[Weights | None, PathLike | None]:
+    """The weights to train further, and their file if they come from one."""
+    if isinstance(weights, Model):
+        return weights.weights, None
+    return (None, None) if weights is None else (load_weights(weights), weights)
+
+
+def _require_hosts_agree(plan: Plan) -> None:
+    description = [plan.settings, plan.fingerprints, len(plan.mesh.local_devices)]
+    digests = hosts.gather(list(digest_json(description).encode()))
+    if (digests != digests[0]).any():
+        raise UserError("the hosts' settings or data differ: run one command, on copies of one set")
