@@ -22,6 +22,7 @@ import numpy as np
 import scipy.io
 import tensorflow_datasets as tfds
 import torch
+from densenet_jax.training.trainer import learner_for
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 from sklearn.datasets import load_digits
@@ -36,7 +37,6 @@ from densenet_jax.training.options import Options
 from densenet_jax.training.plan import make_plan
 from densenet_jax.training.saving.checkpoints import beginning
 from densenet_jax.training.saving.outputs import Outputs
-from densenet_jax.training.trainer import learner_for
 
 Call = Callable[[], object]
 TimedJob = tuple[str, Call, str, Call]  # A name and a call: ours, then the plain one.

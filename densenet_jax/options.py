@@ -34,6 +34,7 @@ class Option:
     effect: Effect = "resolved"
     group: str = "training"  # The heading that `--help` lists it under.
     flags: tuple[str, ...] = ()  # Only if they are not simply the name, with dashes.
+    negatable: bool = True  # Whether a switch also has a `--no-` form.
 
 
 def declare(default: Any, values: Values, help: str, **details: Any) -> Any:

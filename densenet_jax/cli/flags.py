@@ -49,7 +49,9 @@ def add_options(parser: "argparse._ActionsContainer", owner: type, names: Iterab
         option, values = declared[name], declared[name].values
         details: dict[str, Any] = {"type": values.parse, "choices": values.choices}
         if values.parse is None:
-            details = {"action": argparse.BooleanOptionalAction}
+            details = {
+                "action": argparse.BooleanOptionalAction if option.negatable else "store_true"
+            }
         elif values.metavar:
             details["metavar"] = values.metavar
         spellings = option.flags or [f"--{name.replace('_', '-')}"]

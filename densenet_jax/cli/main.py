@@ -4,6 +4,7 @@ import argparse
 import re
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -14,6 +15,7 @@ from densenet_jax.errors import UserError
 from densenet_jax.runtime.signals import exit_at_once, exit_on_signals
 
 COMMANDS = (train, evaluate, predict, plot, summary, export, reproduce)
+LAST_NOTE_SECONDS = 2
 _OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")  # XLA has no class for this error.
 
 
@@ -55,8 +57,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         try:
             status = _run_command(arguments)
         except KeyboardInterrupt as interrupt:
-            note(str(interrupt))
             signal_number: int = getattr(interrupt, "signal_number", signal.SIGINT)
+            if arguments is None:  # Writing the note would wait for ever on a full pipe.
+                threading.Timer(LAST_NOTE_SECONDS, exit_at_once, [signal_number, None]).start()
+            note(str(interrupt))
             if arguments is None:
                 exit_at_once(signal_number, None)
             return 128 + signal_number

@@ -94,7 +94,8 @@ def train(
                 if checkpointer.is_due(position):
                     checkpointer.save(take_snapshot)
                 if epoch_ends:
-                    observer.epoch_ended(position.history)
+                    with passes.allow_interruption():  # An observer may wait on a full pipe.
+                        observer.epoch_ended(position.history)
                 passes.stop_if_signalled()
                 if position.step == plan.steps:
                     break
@@ -107,7 +108,8 @@ def train(
                 seconds = time.monotonic() - began
                 state, position = new, position.after_steps(np.asarray(outcome.losses), seconds)
                 batches.set_pace(len(steps), seconds)
-                _report_progress(observer, plan, position)
+                with passes.allow_interruption():
+                    _report_progress(observer, plan, position)
 
     final = take_snapshot()
     assert final is not None

@@ -48,7 +48,7 @@ class Options:
     init: Scheme | None = declare(None, one_of(get_args(Scheme)), "how new weights are drawn")
     seed: int = declare(0, whole_number(0, MAX_SEED), "default: 0", effect="direct")
     freeze_body: bool = declare(
-        False, SWITCH, "train only the head of the loaded weights", effect="direct"
+        False, SWITCH, "train only the head of the loaded weights", effect="direct", negatable=False
     )
 
     augment: bool | None = declare(None, SWITCH, "default: on CIFAR and photos", group="data")

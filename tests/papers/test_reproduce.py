@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from densenet_jax.training.context import describe_context
 
 import densenet_jax as dn
 from densenet_jax import api
@@ -17,7 +18,6 @@ from densenet_jax.data.named.registry import NAMED
 from densenet_jax.papers.comparison import compare
 from densenet_jax.papers.published import ROWS, find_nearest_row, find_row
 from densenet_jax.training import plan as planning
-from densenet_jax.training.context import describe_context
 from tests.weights.models import random_model
 
 SIZES = {"cifar10": (50_000, 10_000), "cifar100": (50_000, 10_000), "svhn": (604_388, 26_032)}

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from densenet_jax.training.trainer import Trainer
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,7 +15,6 @@ from densenet_jax.data.named.papers import find_paper_set
 from densenet_jax.data.named.registry import NAMED
 from densenet_jax.data.sources import as_dataset
 from densenet_jax.training.recipes import Drops, WarmCosine
-from densenet_jax.training.trainer import Trainer
 from tests.training import tiny
 
 
