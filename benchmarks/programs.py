@@ -81,7 +81,10 @@ def traced_steps(
         shaped((STEPS, 2), np.uint32),
         shaped((STEPS,)),
     )
-    constants, stride = Constants(shaped((2, CIFAR[-1])), shaped(())), 1 if platform == "cpu" else STEPS
+    constants, stride = (
+        Constants(shaped((2, CIFAR[-1])), shaped(())),
+        1 if platform == "cpu" else STEPS,
+    )
     count = shaped((), np.int32)
     program = steps_program(mesh, learner.network.has_ragged_products)
     return program.trace(learner, mesh, stride, state, constants, batches, count)

@@ -22,7 +22,6 @@ import numpy as np
 import scipy.io
 import tensorflow_datasets as tfds
 import torch
-from densenet_jax.training.trainer import learner_for
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 from sklearn.datasets import load_digits
@@ -33,10 +32,11 @@ from benchmarks.cases import CASES, CIFAR, CLASSES
 from densenet_jax.data.dataset import read
 from densenet_jax.data.readers.picture_stream import SMALL_SIDE
 from densenet_jax.data.sources import as_dataset
+from densenet_jax.files.npz import read_npz, write_npz
 from densenet_jax.training.options import Options
-from densenet_jax.training.plan import make_plan
-from densenet_jax.training.saving.checkpoints import beginning
-from densenet_jax.training.saving.outputs import Outputs
+from densenet_jax.training.plan import Plan, make_plan
+from densenet_jax.training.saving import checkpoints
+from densenet_jax.training.step import make_learner
 
 Call = Callable[[], object]
 TimedJob = tuple[str, Call, str, Call]  # A name and a call: ours, then the plain one.
@@ -230,16 +230,25 @@ def list_weight_jobs() -> Iterator[TimedJob]:
 
 def list_checkpoint_jobs() -> Iterator[TimedJob]:
     """Write checkpoints, and yield the jobs that use them."""
-    outputs, options = Outputs(checkpoint=Path("run.npz")), Options(recipe="paper", batch_size=2)
+    options = Options(recipe="paper", batch_size=2)
+
+    def write_checkpoint(checkpoint: checkpoints.Checkpoint, plan: Plan) -> None:
+        write_npz("run.npz", checkpoints.to_arrays(checkpoint, plan))
+
+    def read_checkpoint(plan: Plan) -> None:
+        checkpoints.from_arrays(read_npz("run.npz"), plan, "run.npz")
+
     for name in "L=40", "DenseNet-121":
         case = MODELS[name]
         plan = make_plan(case.architecture, as_dataset(case.make_data(CLASSES)), None, options)
-        shapes = jax.tree.leaves(learner_for(plan).slot_shapes())
+        shapes = jax.tree.leaves(make_learner(plan).slot_shapes())
         slots = [np.ones(slot.shape, slot.dtype) for slot in shapes]
-        write = partial(outputs.write_checkpoint, replace(beginning(plan), slots=slots), plan)
+        write = partial(
+            write_checkpoint, replace(checkpoints.first_checkpoint(plan), slots=slots), plan
+        )
         write()
         yield f"Write a checkpoint of {name}", write, *make_plain_writer("run.npz")
-        resume = partial(outputs.read_checkpoint, plan)
+        resume = partial(read_checkpoint, plan)
         yield f"Read a checkpoint of {name}", resume, *make_plain_reader("run.npz")
 
 

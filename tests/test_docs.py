@@ -17,7 +17,6 @@ import pytest
 from PIL import Image
 
 import densenet_jax as dn
-from densenet_jax import api
 from densenet_jax.cli.main import build_parser, main
 from densenet_jax.data.description import InputFormat
 from densenet_jax.data.examples import Examples, RawDataset
@@ -26,6 +25,7 @@ from densenet_jax.papers.published import find_row
 from densenet_jax.runtime import inference
 from densenet_jax.runtime.devices import local_mesh
 from densenet_jax.tasks import Classification
+from densenet_jax.training import fit
 from densenet_jax.training.defaults import ModelRequest
 from densenet_jax.training.history import TRAINING_COLUMNS
 from densenet_jax.training.options import Options
@@ -183,7 +183,7 @@ def cut_down(tmp_path, monkeypatch):
         monkeypatch.setitem(NAMED, name, lambda _: source)
     hub_model = random_model(TINY_PRETRAINED, SHAPE, Classification(("cat", "dog")))
     monkeypatch.setattr(pretrained, "from_hub", lambda _: hub_model)
-    monkeypatch.setattr(api, "make_plan", tiny_plan)
+    monkeypatch.setattr(fit, "make_plan", tiny_plan)
     # One program then predicts on any number of inputs.
     monkeypatch.setattr(inference, "MAX_BATCH", 1)
     monkeypatch.setattr(inference, "local_mesh", lambda *_: local_mesh(1))

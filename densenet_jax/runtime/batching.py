@@ -1,7 +1,7 @@
 """Bringing batches of examples to the devices, while the last ones are being worked on."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -62,7 +62,7 @@ def fill(array: np.ndarray, size: int, value: int = 0, axis: int = 0) -> np.ndar
     return np.concatenate([array, np.full(added, value, array.dtype)], axis)
 
 
-def prefetch(load: Callable[[Job], Loaded], jobs: Iterable[Job]) -> Iterator[Loaded]:
+def prefetch(load: Callable[[Job], Loaded], jobs: Iterable[Job]) -> Generator[Loaded]:
     """`map(load, jobs)`, one job ahead in another thread. `jobs` is advanced in this one."""
     with ThreadPoolExecutor(1) as pool:
         pending = []

@@ -66,7 +66,3 @@ def collect_scores(task: Task, targets: np.ndarray, compute_outputs: ComputeOutp
     answers, loss = np.concatenate(parts), float(np.concatenate(losses).mean(dtype=float))
     metrics = {"examples": count, "loss": loss, **task.compute_metrics(answers, targets)}
     return Scores(metrics, answers, predictions if chunks == 1 else None)
-
-
-def score(task: Task, outputs: np.ndarray, targets: np.ndarray) -> Metrics:
-    return score_in_chunks(task, targets, outputs.__getitem__)

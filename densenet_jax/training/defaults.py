@@ -38,8 +38,8 @@ FINE_TUNING_RATE = 2e-4
 SIGNAL_KERNEL = 15
 LONG_SIGNAL = 512
 LARGE_PICTURE = 48 * 48
-# For a table of separate features. A kernel of 1 transforms each column by itself, and only the head
-# combines them, so the order of the columns does not matter.
+# For a table of separate features. A kernel of 1 transforms each column by itself, and only the
+# head combines them, so the order of the columns does not matter.
 FOR_FEATURES = architecture(
     blocks=(2,),
     growth_rate=2,
@@ -90,10 +90,9 @@ def choose(
     Returns:
         The architecture, the recipe and the augmentation.
     """
-    if isinstance(model, ModelRequest):
-        named = model.describe() if model.name else None
-    else:
-        named = model
+    named = None if isinstance(model, ModelRequest) else model
+    if isinstance(model, ModelRequest) and model.name:
+        named = model.describe()
     benchmark = _find_benchmark(dataset, getattr(model, "name", None))
     design = named or (weights.architecture if weights else None)
     recipe = _choose_recipe(design, dataset, benchmark, weights is not None, options)

@@ -32,7 +32,7 @@ def validation_columns(headline: str) -> tuple[str, str]:
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """A run's record. The original's files hold `errors` alone, so their rates and times are NaN."""
+    """A run's record. The original's files hold only `errors`; their rates and times are NaN."""
 
     errors: np.ndarray  # float64 [epochs, columns]
     columns: tuple[str, ...]

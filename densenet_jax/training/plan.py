@@ -108,7 +108,7 @@ class Plan:
         """
         recipe = self.recipe
         shares = recipe.schedule(steps, self.steps_per_epoch, recipe.epochs)
-        return recipe.learning_rate * np.array(shares)
+        return np.array([recipe.learning_rate * share for share in shares])
 
 
 def make_plan(

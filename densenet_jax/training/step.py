@@ -169,8 +169,8 @@ def run_steps(
 ) -> tuple[State, Outcome]:
     """Take the first `count` steps of `batches`. Any count runs the same program.
 
-    When a loop's length is not fixed, a GPU asks the host at every turn whether to go on. To ask less
-    often, a turn takes `stride` steps, and any steps past `count` are thrown away.
+    When a loop's length is not fixed, a GPU asks the host at every turn whether to go on. To ask
+    less often, a turn takes `stride` steps, and any steps past `count` are thrown away.
 
     Args:
         learner: The step.

@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 
 import densenet_jax as dn
-from densenet_jax import api
 from densenet_jax.cli import narrator, terminal
 from densenet_jax.cli.main import build_parser, main
 from tests.training import tiny
@@ -37,6 +36,12 @@ def folder(tmp_path, monkeypatch):
 
 def parsed(line):
     return build_parser().parse_args(["train", *line.split()])
+
+
+def instead_of_training(monkeypatch, act):
+    """Makes `train` call `act` once it has planned the run and said so, and before it compiles."""
+    say = narrator.Narrator.planned
+    monkeypatch.setattr(narrator.Narrator, "planned", lambda *given: (say(*given), act()))
 
 
 def assert_refused(line, message, capsys):
@@ -125,7 +130,7 @@ def test_training_prints_the_originals_labels_and_writes_its_files(folder, capsy
     ],
 )
 def test_a_mistake_is_one_line_before_any_compiling(flags, message, folder, capsys, monkeypatch):
-    monkeypatch.setattr(api, "train", lambda *_: pytest.fail("training began"))
+    instead_of_training(monkeypatch, lambda: pytest.fail("training began"))
     before = {path: path.read_bytes() for path in folder.iterdir()}
     assert_refused(f"train --dataset data.npz {flags}", message, capsys)
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
@@ -133,12 +138,14 @@ def test_a_mistake_is_one_line_before_any_compiling(flags, message, folder, caps
 
 @pytest.mark.parametrize("zeros", [np.zeros, jax.numpy.zeros], ids=["NumPy", "XLA"])
 def test_running_out_of_memory_is_one_line(zeros, folder, capsys, monkeypatch):
-    monkeypatch.setattr(api, "train", lambda *_: np.asarray(zeros(1 << 55, "uint8")))
+    monkeypatch.setattr(
+        narrator.Narrator, "planned", lambda *_: np.asarray(zeros(1 << 55, "uint8"))
+    )
     assert_refused("train --dataset data.npz", r"out of memory \(.+\): use a smaller", capsys)
 
 
 def test_a_fault_of_ours_keeps_its_traceback(folder, monkeypatch):
-    monkeypatch.setattr(api, "train", lambda *_: int("a fault"))
+    instead_of_training(monkeypatch, lambda: int("a fault"))
     with pytest.raises(ValueError, match="a fault"):
         main(["train", "--dataset=data.npz"])
 
@@ -161,16 +168,14 @@ def test_an_output_never_replaces_the_test_file_that_is_found_by_its_name(folder
 
 @pytest.mark.parametrize(("shift", "text"), [(0, "no augmentation"), (2, "by shifts of 2")])
 def test_the_augmentation_is_told_as_it_is(shift, text, folder, capsys, monkeypatch):
-    monkeypatch.setattr(
-        api, "train", lambda plan, _, observer, __: sys.exit(observer.planned(plan))
-    )
+    instead_of_training(monkeypatch, sys.exit)
     with pytest.raises(SystemExit):
         main(["train", "--dataset=data.npz", f"--shift={shift}"])
     assert f" {text}\n" in capsys.readouterr().out
 
 
 def test_planning_a_run_compiles_nothing(folder, caplog, monkeypatch):
-    monkeypatch.setattr(api, "train", lambda *_: sys.exit("planned"))
+    instead_of_training(monkeypatch, lambda: sys.exit("planned"))
     with jax.log_compiles(), pytest.raises(SystemExit, match="planned"):
         main(["train", "--dataset=data.npz", "--blocks=1,2", "-k=5", "--head-units=7"])
     assert not [text for text in caplog.messages if text.startswith("Compiling")]

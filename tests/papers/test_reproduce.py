@@ -6,10 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from densenet_jax.training.context import describe_context
 
 import densenet_jax as dn
-from densenet_jax import api
 from densenet_jax.cli.narrator import Narrator
 from densenet_jax.data.dataset import Stream
 from densenet_jax.data.description import InputFormat
@@ -18,6 +16,8 @@ from densenet_jax.data.named.registry import NAMED
 from densenet_jax.papers.comparison import compare
 from densenet_jax.papers.published import ROWS, find_nearest_row, find_row
 from densenet_jax.training import plan as planning
+from densenet_jax.training.saving.checkpointer import write_outputs
+from densenet_jax.training.saving.records import begin_history
 from tests.weights.models import random_model
 
 SIZES = {"cifar10": (50_000, 10_000), "cifar100": (50_000, 10_000), "svhn": (604_388, 26_032)}
@@ -45,13 +45,12 @@ def runs(monkeypatch):
     """The histories of all runs so far. Seed s ends at an error of 5 + s percent."""
     histories = []
 
-    def train(plan, outputs, *_):
+    def train(plan, start, checkpointer, *_):
         epochs = plan.recipe.epochs
         test = {"examples": len(plan.dataset.test), "error": (5 + plan.options.seed) / 100}
         parts = np.ones((epochs, 2)), ("training loss", "L2 loss"), *np.ones((2, epochs))
-        histories.append(dn.History(*parts, plan.settings, describe_context(plan), test))
-        if outputs.errors:
-            histories[-1].save(outputs.errors)
+        histories.append(dn.History(*parts, plan.settings, begin_history(plan).context, test))
+        write_outputs(None, histories[-1], None, checkpointer._outputs.errors)
 
     for name, sizes in SIZES.items():
         splits = {
@@ -60,10 +59,10 @@ def runs(monkeypatch):
         }
         source = RawDataset(splits, InputFormat((32, 32, 3)))
         monkeypatch.setitem(NAMED, name, lambda _, source=source: source)
-    monkeypatch.setattr(api, "train", train)
+    monkeypatch.setattr("densenet_jax.training.fit._train_and_test", train)
     monkeypatch.setattr(planning, "initial_variables", lambda *_: {})
     monkeypatch.setattr("densenet_jax.runtime.placement.free_memory", lambda _: 1 << 50)
-    monkeypatch.setattr(Narrator, "finished", lambda *_: None)
+    monkeypatch.setattr(Narrator, "print_results", lambda *_: None)
     return histories
 
 

@@ -16,9 +16,9 @@ from densenet_jax.data.dataset import Split, Stream
 from densenet_jax.runtime import devices
 from densenet_jax.runtime.batching import prefetch
 from densenet_jax.runtime.devices import AXIS, global_mesh
-from densenet_jax.training import loop, trainer
-from densenet_jax.training.step import Batch, Constants, steps_program
-from densenet_jax.training.trainer import Trainer
+from densenet_jax.training import batches as batching
+from densenet_jax.training.batches import Batches
+from densenet_jax.training.step import Batch, Constants, make_learner, steps_program
 from tests.training.runs import Listener, assert_same_results, examples, fit
 
 
@@ -63,25 +63,29 @@ def test_a_first_call_on_one_device_leaves_the_others_for_later():
 
 
 def test_the_step_works_under_pmap(tmp_path, data):
-    plan = planned(tmp_path, data)
-    ours = Trainer(plan, plan.dataset.train, plan.start.data.normalization)
-    ours.restore(plan.start)
-    batches, learner = ours.load(range(3)), ours.learner
-    expected = ours.run(batches, 3).losses
+    plan = planned(
+        tmp_path,
+        data,
+    )
+    batches, learner = Batches(plan, plan.dataset.train).load(range(3)), make_learner(plan)
 
     slots = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), learner.slot_shapes())
     state = learner.packing.state(plan.start.variables, slots)
-    state = jax.tree.map(lambda x: np.stack([x, x]), state)
     constants = Constants(plan.start.data.normalization.as_array(), plan.recipe.weight_decay)
+    expected, outcome = steps_program(plan.mesh, False)(
+        learner, plan.mesh, 1, devices.replicate(plan.mesh, state), constants, batches, 3
+    )
+    state = jax.tree.map(lambda x: np.stack([x, x]), state)
     step = jax.pmap(learner.step, AXIS, in_axes=(0, None, Batch(0, 0, 0, None, None)))
     for index in range(3):
         *split, key, rate = (np.asarray(field)[index] for field in batches)
         batch = Batch(*(each.reshape(2, -1, *each.shape[1:]) for each in split), key, rate)
         state, loss = jax.device_get(step(state, constants, batch))
-        np.testing.assert_allclose(loss, expected[index], rtol=0, atol=1e-5)
+        np.testing.assert_allclose(loss, outcome.losses[index], rtol=0, atol=1e-5)
     variables = learner.packing.variables(jax.tree.map(lambda x: x[1], state))
     for found, wanted in zip(
-        *map(jax.tree.leaves, (variables, ours.weights().variables)), strict=True
+        *map(jax.tree.leaves, (variables, learner.packing.variables(jax.device_get(expected)))),
+        strict=True,
     ):
         np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-5)
 
@@ -91,14 +95,14 @@ def test_whole_epochs_in_one_dispatch_give_the_same_bits_and_compile_nothing(
 ):
     program = steps_program(global_mesh(2, 2), False)
     compiled = program._cache_size()
-    monkeypatch.setattr(loop, "DISPATCH_SECONDS", 1e6)
+    monkeypatch.setattr(batching, "DISPATCH_SECONDS", 1e6)
     fit(tmp_path, data)
     assert_same_results(tmp_path, unbroken)
     assert program._cache_size() == compiled > 0
 
 
 def test_inputs_that_stay_on_the_devices_give_the_same_bits(tmp_path, data, unbroken, monkeypatch):
-    monkeypatch.setattr(trainer, "stays_on_device", lambda *_: True)
+    monkeypatch.setattr(batching, "stays_on_device", lambda *_: True)
     fit(tmp_path, data)
     assert_same_results(tmp_path, unbroken)
 
@@ -106,18 +110,18 @@ def test_inputs_that_stay_on_the_devices_give_the_same_bits(tmp_path, data, unbr
 def test_an_accelerators_stride_throws_away_the_steps_past_an_epoch(
     tmp_path, data, unbroken, monkeypatch
 ):
-    monkeypatch.setattr(trainer, "steps_per_turn", lambda *_: 2)
+    monkeypatch.setattr(batching, "choose_stride", lambda *_: 2)
     fit(tmp_path, data)
     assert_same_results(tmp_path, unbroken, 1e-5)
 
 
 def test_an_accelerator_holds_only_inputs_that_fit(tmp_path, data, monkeypatch):
     plan = planned(tmp_path, data)
-    monkeypatch.setattr(trainer, "on_cpu", lambda _: False)
+    monkeypatch.setattr(batching, "on_cpu", lambda _: False)
     for copies in 1, 3:
         free = plan.memory + copies * plan.dataset.train.inputs.nbytes
-        monkeypatch.setattr(trainer, "free_memory", lambda _, free=free: free)
-        assert trainer.stays_on_device(plan, plan.dataset.train) == (copies == 3)
+        monkeypatch.setattr(batching, "free_memory", lambda _, free=free: free)
+        assert batching.stays_on_device(plan, plan.dataset.train) == (copies == 3)
 
 
 class Rows(Stream):

@@ -1,15 +1,18 @@
 """`child.py SIGNAL MOMENT ARGUMENTS...` is the command line, with a signal sent at one moment.
 
 MOMENT is an activity such as "validating", "write N" for the Nth file that is about to be renamed,
-or "compiling" for the middle of a long compilation in the first validation.
+"compiling" for the middle of a long compilation in the first validation, "collecting" for a
+garbage collection just before the first step is compiled, or "starting" for before `fit`.
 `child.py hosts PORT INDEX DATA` takes one of two hosts through several runs, printing their ends.
 """
 
+import gc
 import itertools
 import os
 import signal
 import sys
 import threading
+import time
 from functools import partial
 from pathlib import Path
 
@@ -17,10 +20,11 @@ import jax
 from jax._src.lib import _jax
 
 import densenet_jax as dn
+from densenet_jax.cli import train
 from densenet_jax.cli.main import main
 from densenet_jax.cli.narrator import Narrator
 from densenet_jax.runtime import inference
-from densenet_jax.training import loop
+from densenet_jax.training import batches
 from tests.training.runs import Listener, fit
 
 
@@ -49,6 +53,16 @@ def command_line(name, moment, *arguments):
         lowered.compile()
         print("the compilation was waited for", flush=True)
 
+    def note(_, text):
+        gc.callbacks.append(lambda *_: (gc.callbacks.pop(), send(), time.sleep(0.01)))
+        gc.collect()
+        time.sleep(60)  # As a compilation might.
+        print("the compilation was waited for", flush=True)
+
+    if moment == "collecting":
+        Narrator.note = note
+    if moment == "starting":
+        train.run = lambda _: (send(), time.sleep(1))
     Narrator.progress, os.fsync = progress, cut_short
     if moment == "compiling":
         inference.Runner.__call__ = compile_slowly
@@ -75,7 +89,7 @@ def one_host(port, index, data):
 
 
 if __name__ == "__main__":
-    loop.DISPATCH_SECONDS = loop.LONGEST_DISPATCH_SECONDS = 0
+    batches.DISPATCH_SECONDS = batches.LONGEST_DISPATCH_SECONDS = 0
     # Gloo would listen at whatever address the machine's name has.
     _jax.make_gloo_tcp_collectives = partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
     one_host(*sys.argv[2:]) if sys.argv[1] == "hosts" else command_line(*sys.argv[1:])

@@ -36,5 +36,5 @@ def stopped(tmp_path, data):
 @pytest.fixture(autouse=True)
 def single_steps(monkeypatch):
     """Dispatches end within an epoch, at places that do not depend on the machine's speed."""
-    monkeypatch.setattr("densenet_jax.training.loop.DISPATCH_SECONDS", 0)
-    monkeypatch.setattr("densenet_jax.training.loop.LONGEST_DISPATCH_SECONDS", 0)
+    monkeypatch.setattr("densenet_jax.training.batches.DISPATCH_SECONDS", 0)
+    monkeypatch.setattr("densenet_jax.training.batches.LONGEST_DISPATCH_SECONDS", 0)

@@ -18,6 +18,7 @@ FLAGS = [
     *("--epochs=3", "--batch-size=11", "--augment", "--validate-test"),
     *("--save-weights=w.npz", "--save-errors=e.npz"),
 ]
+CHILD = Path(__file__).with_name("child.py")
 OUTPUTS = ["e.npz", "w.npz"]
 CHECKPOINT = "w.checkpoint.npz"
 
@@ -50,11 +51,11 @@ class Listener(dn.Observer):
             self.act()
 
 
-def start(folder, *arguments, **variables):
-    """A process of child.py."""
+def start(folder, *arguments, shell="", **variables):
+    """A process of child.py. `shell` is a line of sh that runs it as "$@"."""
     environment = {"JAX_PLATFORMS": "cpu", **variables}
     return subprocess.Popen(
-        [sys.executable, Path(__file__).with_name("child.py"), *map(str, arguments)],
+        [*["sh", "-c", shell, "sh"] * bool(shell), sys.executable, CHILD, *map(str, arguments)],
         cwd=folder,
         env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[2]), **environment},
         stdout=subprocess.PIPE,
@@ -81,13 +82,20 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
+def read_model(path):
+    """The arrays of a weights file, without its run's record, which holds times."""
+    arrays = read_npz(path)
+    return {key: arrays[key] for key in arrays if not key.startswith(("history/", "errors"))}
+
+
 def assert_same_results(folder, expected, tolerance=0.0):
     """The weights, running statistics and `errors`, with nothing else left in `folder`."""
     assert names(folder) == OUTPUTS
     ours, theirs = (
-        read_npz(each / "w.npz") | {"errors": read_npz(each / "e.npz")["errors"]}
+        read_model(each / "w.npz") | {"errors": read_npz(each / "e.npz")["errors"]}
         for each in (folder, expected)
     )
+    np.testing.assert_array_equal(read_npz(folder / "w.npz")["errors"], ours["errors"])
     assert ours.keys() == theirs.keys()
     assert ours.pop("description") == theirs.pop("description")
     for name in ours:

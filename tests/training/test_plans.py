@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from densenet_jax.training.trainer import Trainer
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,6 +13,7 @@ from densenet_jax.data.dataset import Augmentation, Split
 from densenet_jax.data.named.papers import find_paper_set
 from densenet_jax.data.named.registry import NAMED
 from densenet_jax.data.sources import as_dataset
+from densenet_jax.training.batches import Batches
 from densenet_jax.training.recipes import Drops, WarmCosine
 from tests.training import tiny
 
@@ -116,13 +116,13 @@ def test_the_rate_drops_in_the_originals_epochs(epochs):
 
 
 def test_a_single_epoch_has_the_full_rate():
-    assert Drops()(np.arange(3), 3, 1).tolist() == [1, 1, 1]
+    assert Drops()(range(3), 3, 1) == [1, 1, 1]
 
 
 @given(st.integers(1, 50), st.integers(1, 50))
 def test_the_cosine_rises_to_the_full_rate_and_wastes_no_step(steps_per_epoch, epochs):
     total = steps_per_epoch * epochs
-    shares = WarmCosine()(np.arange(total), steps_per_epoch, epochs)
+    shares = np.array(WarmCosine()(range(total), steps_per_epoch, epochs))
     peak = shares.argmax()
     assert shares[peak] == 1
     assert abs(peak - 0.15 * total) <= 1
@@ -139,8 +139,7 @@ def test_each_epoch_is_a_new_permutation_of_data_that_is_sorted_by_class():
 
     def order(seed, epoch):
         plan = tiny.plan(dataset, tiny.DESIGN, batch_size=16, seed=seed)
-        trainer = Trainer(plan, examples, plan.start.data.normalization)
-        batches = trainer.load(range(4 * epoch, 4 * epoch + 4))
+        batches = Batches(plan, examples).load(range(4 * epoch, 4 * epoch + 4))
         numbers = np.asarray(batches.inputs)[:4, :, 0, 0, 0].astype(int)
         np.testing.assert_array_equal(np.asarray(batches.targets)[:4], numbers // 32)
         assert all(set(batch // 32) == {0, 1} for batch in numbers)

@@ -88,7 +88,7 @@ def find_rate_drops(history: History) -> np.ndarray:
     """
     rates = history.rates
     if np.isnan(rates).all():  # The original stores no rates, but it has only one schedule.
-        rates = LASAGNE.schedule(np.arange(len(history)), 1, len(history))
+        rates = np.array(LASAGNE.schedule(range(len(history)), 1, len(history)))
     elif _is_smooth(history):
         return np.zeros(0, int)
     return np.flatnonzero(rates[1:] < rates[:-1]) + 1

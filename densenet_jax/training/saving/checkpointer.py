@@ -9,7 +9,7 @@ import numpy as np
 
 from densenet_jax.errors import UserError
 from densenet_jax.files.npz import write_npz_files
-from densenet_jax.files.paths import Location
+from densenet_jax.files.paths import Location, PathLike
 from densenet_jax.runtime import hosts
 from densenet_jax.runtime.signals import Interrupted
 from densenet_jax.training.history import History
@@ -98,6 +98,8 @@ class Checkpointer:
             return
         if self._latest and self._latest.path != self._path.path:
             _remove_on_leader(self._latest)
+        if not self._outputs.checkpoint and hosts.is_leader():
+            state_folder.remove_oldest(self._path)
         self._latest, (self._saved_step, self._saved_epochs) = self._path, progress
         self._saved_at = time.monotonic()
         self._saving_took = self._saved_at - began
@@ -164,8 +166,10 @@ class Checkpointer:
                 f"no --save-weights was given, so the model is in {path}; copy it from there, "
                 f"since only the latest {state_folder.MOST_FILES} files stay"
             )
-        for path in {self._latest, outputs.checkpoint}:
-            _remove_on_leader(path)
+        for checkpoint in self._latest, outputs.checkpoint:
+            _remove_on_leader(checkpoint)
+        if keeps and hosts.is_leader():
+            state_folder.remove_oldest(path)
         return history
 
     def _add_fingerprints(self, history: History) -> History:
@@ -178,12 +182,11 @@ class Checkpointer:
         return self._keeps_run and not self._cannot_keep
 
     def _write_to_state_folder(self, path: Location, arrays: Arrays) -> bool:
-        """Report whether it worked. The user did not ask for this file, so failing stops nothing."""
+        """Say whether it worked. The user did not ask for this file, so failing stops nothing."""
 
         def write() -> None:
             state_folder.make_folder()
             write_npz_files({path: arrays})
-            state_folder.remove_oldest(path)
 
         try:
             hosts.on_leader(write)
@@ -215,7 +218,7 @@ def write_outputs(
         weights_path: Where the model goes, if anywhere.
         errors_path: Where the history goes, if anywhere.
     """
-    files = {errors_path: history.to_arrays()} if errors_path else {}
+    files: dict[PathLike, Arrays] = {errors_path: history.to_arrays()} if errors_path else {}
     if weights and weights_path:
         files[weights_path] = _lay_out_model(weights, history)
     _write_on_leader(files)
@@ -225,8 +228,8 @@ def _lay_out_model(weights: Weights, history: History) -> Arrays:
     return native.to_arrays(weights) | history.to_arrays()
 
 
-def _write_on_leader(files: dict[Location, Arrays]) -> None:
-    hosts.on_leader(lambda: write_npz_files({**files}))
+def _write_on_leader(files: dict[PathLike, Arrays]) -> None:
+    hosts.on_leader(lambda: write_npz_files(files))
 
 
 def _remove_on_leader(file: Location | None) -> None:

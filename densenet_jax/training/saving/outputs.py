@@ -50,7 +50,7 @@ class Outputs:
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """Refuse outputs that cannot be written, and keep other runs off them within the context."""
+        """Refuse outputs that cannot be written, and keep other runs off them in the context."""
         with ExitStack() as locks:
             hosts.on_leader(lambda: self._lock_all(locks))
             yield

@@ -4,7 +4,9 @@ import errno
 import json
 import re
 import shutil
+import signal
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ from densenet_jax.cli.main import main
 from densenet_jax.files.npz import read_npz, write_npz
 from densenet_jax.files.writing import check_writable
 from densenet_jax.training.plan import Plan
-from densenet_jax.training.saving import checkpointer as keeper
+from densenet_jax.training.saving import checkpointer
 from tests.training.runs import (
     CHECKPOINT,
     FLAGS,
@@ -122,7 +124,7 @@ def test_no_flipped_bit_changes_an_array_unnoticed(stopped):
 
 
 @pytest.mark.parametrize("victim", [CHECKPOINT, "w.npz", "e.npz"])
-def test_a_full_disk_harms_no_file(victim, stopped, data, unbroken, monkeypatch):
+def test_a_full_disk_harms_no_file(victim, tmp_path, data, unbroken, monkeypatch):
     savez = np.savez
 
     def fill_up(file, **arrays):
@@ -131,18 +133,22 @@ def test_a_full_disk_harms_no_file(victim, stopped, data, unbroken, monkeypatch)
             raise OSError(errno.ENOSPC, "No space left on device")
         savez(file, **arrays)
 
-    for name in "w.npz", "e.npz":
-        (stopped / name).write_bytes(b"older")
-    before = contents(stopped)
+    fit(tmp_path, data, seed=1)
+    terminate = Listener("epoch 2/3", lambda: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(KeyboardInterrupt):
+        fit(tmp_path, data, restart=True, observer=terminate)
+    before = contents(tmp_path)
     with monkeypatch.context() as patch:
         patch.setattr(np, "savez", fill_up)
         with pytest.raises(dn.UserError, match=f"cannot write .*{victim}: No space left"):
-            fit(stopped, data)
-    after = contents(stopped)
-    assert (after.pop(CHECKPOINT) == before.pop(CHECKPOINT)) == (victim == CHECKPOINT)
-    assert after == before
-    fit(stopped, data)
-    assert_same_results(stopped, unbroken)
+            fit(tmp_path, data)
+    after = contents(tmp_path)
+    assert after.keys() == before.keys()
+    # They are written in this order. The victim and those after it are as they were.
+    order = [CHECKPOINT, "w.npz", "e.npz"]
+    assert [name for name in order if after[name] == before[name]] == order[order.index(victim) :]
+    fit(tmp_path, data)
+    assert_same_results(tmp_path, unbroken)
 
 
 def test_a_second_run_on_any_of_the_files_is_refused(tmp_path, data, unbroken):
@@ -159,17 +165,17 @@ def test_a_second_run_on_any_of_the_files_is_refused(tmp_path, data, unbroken):
     assert_same_results(tmp_path, unbroken)
 
 
-def test_a_non_finite_loss_keeps_the_last_good_state(tmp_path, data, monkeypatch):
-    (tmp_path / "w.npz").write_bytes(b"older")
+def test_a_non_finite_loss_keeps_the_last_good_state(tmp_path, data, unbroken, monkeypatch):
+    older = Path(shutil.copy(unbroken / "w.npz", tmp_path)).read_bytes()
     with pytest.raises(dn.UserError, match=r"finite in epoch 1: .*--eta\) below 1e\+30$"):
-        fit(tmp_path, data, learning_rate=1e30)
-    assert contents(tmp_path) == {"w.npz": b"older"}
+        fit(tmp_path, data, learning_rate=1e30, restart=True)
+    assert contents(tmp_path) == {"w.npz": older}
 
-    monkeypatch.setattr(keeper, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(Plan, "rates", lambda _, steps: np.where(steps < 4, 0.01, np.nan))
+    monkeypatch.setattr(checkpointer, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(Plan, "rates", lambda _, steps: np.where(np.array(steps) < 4, 0.01, np.nan))
     with pytest.raises(dn.UserError, match=r"finite in epoch 2: .*last good state, of step 4"):
-        fit(tmp_path, data)
-    assert (tmp_path / "w.npz").read_bytes() == b"older"
+        fit(tmp_path, data, restart=True)
+    assert (tmp_path / "w.npz").read_bytes() == older
     assert np.isfinite(dn.load(tmp_path / CHECKPOINT, devices=2).evaluate(data)["loss"])
 
 

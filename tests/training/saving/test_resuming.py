@@ -14,9 +14,8 @@ import pytest
 import densenet_jax as dn
 from densenet_jax.cli.main import main
 from densenet_jax.files.npz import read_npz
-from densenet_jax.runtime import signals as interrupts
-from densenet_jax.training.saving import checkpointer as keeper
-from densenet_jax.training.saving.outputs import Outputs
+from densenet_jax.runtime import signals
+from densenet_jax.training.saving import checkpointer, checkpoints
 from tests.training.runs import (
     CHECKPOINT,
     FLAGS,
@@ -27,6 +26,7 @@ from tests.training.runs import (
     finish,
     fit,
     names,
+    read_model,
     start,
 )
 
@@ -47,7 +47,7 @@ def every_state(folder, run, monkeypatch):
         copy()
 
     with monkeypatch.context() as patch:
-        patch.setattr(keeper, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(checkpointer, "CHECKPOINT_SECONDS", 0)
         patch.setattr(Path, "replace", replace_between_copies)
         run(folder)
     return copies
@@ -72,15 +72,15 @@ def test_every_state_on_disk_resumes_to_the_same_bits(tmp_path, data, unbroken, 
 def test_fine_tuning_in_place_resumes_from_every_state(
     frozen, tmp_path, data, unbroken, monkeypatch
 ):
-    def tune(folder):
+    def tune(folder, restart=False):
         options = {"freeze_body": frozen, "augment": not frozen, "epochs": 2}
-        fit(folder, data, weights=folder / "w.npz", **options)
+        fit(folder, data, weights=folder / "w.npz", restart=restart, **options)
 
     folder = shutil.copytree(unbroken, tmp_path / "run")
-    for state in every_state(folder, tune, monkeypatch):
+    for state in every_state(folder, partial(tune, restart=True), monkeypatch):
         tune(state)
         assert_same_results(state, folder)
-    before, after = read_npz(unbroken / "w.npz"), read_npz(folder / "w.npz")
+    before, after = read_model(unbroken / "w.npz"), read_model(folder / "w.npz")
     changed = {name for name in before if not np.array_equal(before[name], after[name])}
     assert changed
     assert all("head" in name for name in changed) == frozen
@@ -88,14 +88,17 @@ def test_fine_tuning_in_place_resumes_from_every_state(
 
 def test_real_processes_killed_one_after_another(tmp_path, data, unbroken, monkeypatch, capsys):
     flags = [*FLAGS, f"--dataset={data}", "--devices=2"]
-    (tmp_path / "w.npz").write_bytes(b"older")
+    older = Path(
+        shutil.copy(HERE.parents[1] / "weights/version1.npz", tmp_path / "w.npz")
+    ).read_bytes()
 
-    def run(*moment):  # With the tests' own devices, it finds their compiled programs.
-        return finish(start(tmp_path, *moment, *flags, JAX_NUM_CPU_DEVICES="4"))
+    def run(name, moment, *more):  # With the tests' own devices, it finds their compiled programs.
+        return finish(start(tmp_path, name, moment, *flags, *more, JAX_NUM_CPU_DEVICES="4"))
 
-    status, printed, noted = run("SIGINT", "compiling")
+    status, printed, noted = run("SIGINT", "compiling", "--restart")
     assert status == 130, noted
-    assert noted.endswith(f"after step 3: saved {CHECKPOINT}; run the same command to resume\n")
+    advice = "run the same command without --restart to resume"
+    assert noted.endswith(f"after step 3: saved {CHECKPOINT}; {advice}\n")
     assert "waited" not in printed
     assert names(tmp_path) == [CHECKPOINT, "w.npz"]
 
@@ -103,7 +106,7 @@ def test_real_processes_killed_one_after_another(tmp_path, data, unbroken, monke
     assert any(name.endswith(".tmp") for name in names(tmp_path))
     assert len(dn.load_history(tmp_path / CHECKPOINT)) >= 1
     assert run("SIGKILL", "measuring statistics")[0] == -signal.SIGKILL
-    assert (tmp_path / "w.npz").read_bytes() == b"older"
+    assert (tmp_path / "w.npz").read_bytes() == older
 
     monkeypatch.chdir(tmp_path)
     assert main(flags) == 0
@@ -114,7 +117,7 @@ def test_real_processes_killed_one_after_another(tmp_path, data, unbroken, monke
 @pytest.fixture
 def handlers():
     """The signals as a terminal leaves them, whatever started the tests."""
-    usual = {each: signal.signal(each, signal.default_int_handler) for each in interrupts.SIGNALS}
+    usual = {each: signal.signal(each, signal.default_int_handler) for each in signals.SIGNALS}
     yield
     for number, handler in usual.items():
         signal.signal(number, handler)
@@ -140,7 +143,7 @@ def test_a_signal_saves_and_stops(number, activity, step, tmp_path, data, unbrok
         fit(tmp_path, data, observer=Listener(activity, twice))
     assert caught.value.signal_number == number
     assert signal.getsignal(number) is signal.default_int_handler
-    assert names(tmp_path) == [CHECKPOINT]
+    assert names(tmp_path) == [CHECKPOINT, *["w.npz"] * (activity == "testing")]
     fit(tmp_path, data, observer=(listener := Listener()))
     assert listener.notes[0].endswith(f"step {step}")
     assert_same_results(tmp_path, unbroken)
@@ -148,9 +151,9 @@ def test_a_signal_saves_and_stops(number, activity, step, tmp_path, data, unbrok
 
 @pytest.mark.usefixtures("handlers")
 def test_a_later_second_ctrl_c_is_not_held_back(monkeypatch):
-    with interrupts.caught_signals():
+    with signals.catch_signals():
         signal.raise_signal(signal.SIGINT)
-        monkeypatch.setattr(interrupts, "PATIENCE_SECONDS", -1)
+        monkeypatch.setattr(signals, "PATIENCE_SECONDS", -1)
         with pytest.raises(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)
 
@@ -204,15 +207,18 @@ def test_when_checkpoints_are_written(step_seconds, saved_steps, tmp_path, data,
     """On a clock of our own, on which a write takes a second."""
     clock, written = SimpleNamespace(now=0.0), []
 
-    def write(_, checkpoint, plan):
+    lay_out = checkpoints.to_arrays
+
+    def write(checkpoint, plan):
         clock.now += 1
         written.append(checkpoint.position.step)
+        return lay_out(checkpoint, plan)
 
     def progress(activity, *_):
         clock.now += step_seconds * activity.startswith("epoch")
 
-    monkeypatch.setattr(keeper, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(Outputs, "write_checkpoint", write)
+    monkeypatch.setattr(checkpointer, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(checkpoints, "to_arrays", write)
     listener = Listener()
     listener.progress = progress
     fit(tmp_path, data, epochs=20, observer=listener)
