@@ -1,18 +1,15 @@
 """The files that a user names for a run, and keeping other runs off them."""
 
 import os
-import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import combinations
-from pathlib import Path
 from typing import Self
-
-from filelock import FileLock, SoftFileLock, Timeout
 
 from densenet_jax.errors import UserError
 from densenet_jax.files.kinds import CHECKPOINT_ENDING, Kind, check_output
+from densenet_jax.files.locks import lock_output
 from densenet_jax.files.paths import Location, PathLike, expand_home, locate, same_file
 from densenet_jax.files.writing import check_writable, remove_leftovers
 from densenet_jax.runtime import hosts
@@ -87,7 +84,7 @@ class Outputs:
                 raise UserError(f"{path} would hold the {role} and the {other_role}: use two names")
         for *_, path in files:
             check_writable(path)
-            locks.enter_context(_lock_file(path))
+            locks.enter_context(lock_output(path))
             remove_leftovers(path)
 
 
@@ -96,30 +93,3 @@ def _add_ending(path: PathLike) -> str:
     if not name or name.endswith(("/", os.sep)) or os.path.isdir(expand_home(name)):  # noqa: PTH112
         raise UserError(f"cannot write {name!r}: it is not a file's name")
     return name if name.lower().endswith(".npz") else f"{name}.npz"
-
-
-@contextmanager
-def _lock_file(output: Location) -> Iterator[None]:
-    """Hold a lock that the system releases when the process ends, however that happens.
-
-    Some cluster file systems have no such locks, and there a run goes on without one. A plain
-    marker file would outlive a killed job, and keep it from resuming.
-    """
-    lock_file: Path = output.path.with_name(f".{output.path.name}.lock")
-    lock = FileLock(lock_file, blocking=False)
-    try:
-        with warnings.catch_warnings(action="ignore"):  # Of falling back on a marker file.
-            lock.acquire()
-    except Timeout as error:
-        if not isinstance(lock, SoftFileLock):
-            raise UserError(
-                f"another run is writing {output}: stop it, or choose another"
-            ) from error
-    except (NotImplementedError, OSError):
-        pass
-    try:
-        yield
-    finally:
-        with suppress(OSError):  # Windows cannot remove an open file; there `release` does it.
-            lock_file.unlink()
-        lock.release()

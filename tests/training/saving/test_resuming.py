@@ -151,11 +151,15 @@ def test_a_signal_saves_and_stops(number, activity, step, tmp_path, data, unbrok
 
 @pytest.mark.usefixtures("handlers")
 def test_a_later_second_ctrl_c_is_not_held_back(monkeypatch):
-    with signals.catch_signals():
-        signal.raise_signal(signal.SIGINT)
-        monkeypatch.setattr(signals, "PATIENCE_SECONDS", -1)
-        with pytest.raises(KeyboardInterrupt):
+    def press_twice():
+        with signals.catch_signals():
             signal.raise_signal(signal.SIGINT)
+            monkeypatch.setattr(signals, "PATIENCE_SECONDS", -1)
+            signal.raise_signal(signal.SIGINT)
+            pytest.fail("it was held back")
+
+    with pytest.raises(KeyboardInterrupt, match="without saving"):
+        press_twice()
 
 
 @pytest.mark.usefixtures("handlers")
