@@ -62,6 +62,7 @@ def runs(monkeypatch):
     monkeypatch.setattr("densenet_jax.training.fit._train_and_test", train)
     monkeypatch.setattr(planning, "initial_variables", lambda *_: {})
     monkeypatch.setattr("densenet_jax.runtime.placement.free_memory", lambda _: 1 << 50)
+    monkeypatch.setattr(Narrator, "planned", lambda *_: None)
     monkeypatch.setattr(Narrator, "print_results", lambda *_: None)
     return histories
 

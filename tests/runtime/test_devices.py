@@ -55,7 +55,7 @@ def test_more_devices_than_there_are_is_refused(tmp_path, data):
 
 def test_a_first_call_on_one_device_leaves_the_others_for_later():
     script = (
-        "import joblib; joblib.cpu_count = lambda: 3; from densenet_jax import devices;"
+        "import joblib; joblib.cpu_count = lambda: 3; from densenet_jax.runtime import devices;"
         "print(len(devices.local_devices(1)), len(devices.local_devices()))"
     )
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": ""}

@@ -299,4 +299,5 @@ def test_a_file_system_without_locks_trains_and_resumes(
     monkeypatch.setattr("fcntl.flock", refuse)
     (stopped / ".w.npz.lock").write_text("left by a killed job on another machine")
     fit(stopped, data)
+    (stopped / ".w.npz.lock").unlink()
     assert_same_results(stopped, unbroken)
