@@ -30,8 +30,8 @@ from torch.utils.data import DataLoader, TensorDataset
 import densenet_jax as dn
 from benchmarks.cases import CASES, CIFAR, CLASSES
 from densenet_jax.data.dataset import read
+from densenet_jax.data.opening import open_data
 from densenet_jax.data.readers.picture_stream import SMALL_SIDE
-from densenet_jax.data.sources import as_dataset
 from densenet_jax.files.npz import read_npz, write_npz
 from densenet_jax.training.options import Options
 from densenet_jax.training.plan import Plan, make_plan
@@ -186,7 +186,7 @@ def list_pair_jobs() -> Iterator[TimedJob]:
         source = TensorDataset(torch.rand(count, 3, 32, 32), torch.arange(count) % 2)
         plain = partial(lambda items: [*DataLoader(items, 64)], source)
         job = f"PyTorch data set, {count:,}"
-        yield from list_stream_jobs(job, partial(as_dataset, source), "DataLoader", plain)
+        yield from list_stream_jobs(job, partial(open_data, source), "DataLoader", plain)
     load = partial(dn.load_dataset, "tfds:noise", data_dir=".")
     tfds.disable_progress_bar()
     load()  # Prepares it.
@@ -240,7 +240,7 @@ def list_checkpoint_jobs() -> Iterator[TimedJob]:
 
     for name in "L=40", "DenseNet-121":
         case = MODELS[name]
-        plan = make_plan(case.architecture, as_dataset(case.make_data(CLASSES)), None, options)
+        plan = make_plan(case.architecture, open_data(case.make_data(CLASSES)), None, options)
         shapes = jax.tree.leaves(make_learner(plan).slot_shapes())
         slots = [np.ones(slot.shape, slot.dtype) for slot in shapes]
         write = partial(

@@ -94,6 +94,3 @@ def _sizes_jump(values: np.ndarray) -> bool:
     jumps = steps.mean(0)
     sure = np.abs(jumps) > STANDARD_ERRORS * steps.std(0) / np.sqrt(len(steps))
     return bool(np.square(jumps[sure]).sum() > MOST_ROUGHNESS * np.square(sizes.mean(0)).sum())
-
-
-same_names = have_same_names

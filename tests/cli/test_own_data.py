@@ -12,7 +12,7 @@ from sklearn.datasets import load_breast_cancer, load_wine
 import densenet_jax as dn
 from densenet_jax.cli.main import main
 from densenet_jax.data.dataset import read
-from densenet_jax.data.sources import as_dataset
+from densenet_jax.data.opening import open_data
 from densenet_jax.training.defaults import ModelRequest
 from densenet_jax.training.options import Options
 from densenet_jax.training.plan import make_plan
@@ -98,7 +98,7 @@ def test_a_table_of_features_is_learned_and_matched_by_name(command):
 
 
 def plan_for(inputs, weights=None, changes=(), **options):
-    dataset = as_dataset((inputs, np.arange(len(inputs)) % 2))
+    dataset = open_data((inputs, np.arange(len(inputs)) % 2))
     return make_plan(
         ModelRequest(None, dict(changes)), dataset, weights, Options(devices=1, **options)
     )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import densenet_jax as dn
-from densenet_jax.data.sources import as_dataset
+from densenet_jax.data.opening import open_data
 from densenet_jax.nn.network import is_head
 from densenet_jax.runtime import inference
 from tests.training.tiny import DESIGN, fit, separable
@@ -195,7 +195,7 @@ def test_pictures_on_another_scale_are_not_scored(run):
         ({"validate": "test"}, "no test data"),
         ({"image_size": 16}, "image_size is for data that is given by name or path"),
         ({"model": len}, "no architecture"),
-        ({"data": as_dataset((X, Y)), "task": "regression"}, "was read for classification"),
+        ({"data": open_data((X, Y)), "task": "regression"}, "was read for classification"),
         ({"val": (X[:, :4], Y)}, "make them alike"),
         ({"data": (PIXELS, Y), "val": (PIXELS / 255, Y)}, "validation data .* multiply by 255"),
     ],

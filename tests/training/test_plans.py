@@ -12,7 +12,7 @@ import densenet_jax as dn
 from densenet_jax.data.dataset import Augmentation, Split
 from densenet_jax.data.named.papers import find_paper_set
 from densenet_jax.data.named.registry import NAMED
-from densenet_jax.data.sources import as_dataset
+from densenet_jax.data.opening import open_data
 from densenet_jax.training.batches import Batches
 from densenet_jax.training.recipes import Drops, WarmCosine
 from tests.training import tiny
@@ -20,7 +20,7 @@ from tests.training import tiny
 
 def pictures(name):
     x = np.random.default_rng(0).integers(256, size=(300, 32, 32, 3), dtype=np.uint8)
-    dataset = as_dataset((x, np.arange(300) % 10))
+    dataset = open_data((x, np.arange(300) % 10))
     facts = {"paper_set": find_paper_set(name), "official_order": name in NAMED}
     return replace(dataset, name=name, test=dataset.train[np.arange(20)], **facts)
 
@@ -133,7 +133,7 @@ def test_the_cosine_rises_to_the_full_rate_and_wastes_no_step(steps_per_epoch, e
 
 
 def test_each_epoch_is_a_new_permutation_of_data_that_is_sorted_by_class():
-    dataset = as_dataset((tiny.separable()[0], np.arange(64) // 32))
+    dataset = open_data((tiny.separable()[0], np.arange(64) // 32))
     numbered = np.ones((64, 8, 8, 3), np.float32) * np.arange(64).reshape(-1, 1, 1, 1)
     examples = Split(numbered.astype(np.float32), dataset.train.targets)
 
@@ -152,7 +152,7 @@ def test_each_epoch_is_a_new_permutation_of_data_that_is_sorted_by_class():
 
 def test_numpy_numbers_are_options_too():
     options = {"seed": np.int64(3), "epochs": np.int32(2), "learning_rate": np.float32(0.5)}
-    plan = tiny.plan(as_dataset(tiny.separable()), tiny.DESIGN, **options)
+    plan = tiny.plan(open_data(tiny.separable()), tiny.DESIGN, **options)
     saved = json.loads(json.dumps(plan.settings))
     assert {name: saved[name] for name in options} == options
 
@@ -172,7 +172,7 @@ def test_a_papers_recipe_augments_pictures_like_cifars_as_the_paper_does(name, r
 
 
 def test_separate_features_are_never_shifted():
-    table = as_dataset((np.random.default_rng(0).random((40, 5)), np.arange(40) % 2))
+    table = open_data((np.random.default_rng(0).random((40, 5)), np.arange(40) % 2))
     with pytest.raises(dn.UserError, match="a shift would mix up"):
         tiny.plan(table, augment=True)
 
@@ -180,7 +180,7 @@ def test_separate_features_are_never_shifted():
 def test_numpy_numbers_and_single_counts_describe_a_model():
     design = dn.architecture(depth=np.int64(10), dropout=np.float32(0.5), head_units=np.int32(8))
     assert design == dn.architecture(blocks=np.array([2, 2, 2]), dropout=0.5, head_units=(8,))
-    saved = json.loads(json.dumps(tiny.plan(as_dataset(tiny.separable()), design).settings))
+    saved = json.loads(json.dumps(tiny.plan(open_data(tiny.separable()), design).settings))
     assert (saved["dropout"], saved["head_units"]) == (0.5, [8])
 
 

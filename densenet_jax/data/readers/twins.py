@@ -45,6 +45,3 @@ def find_training_file(folder: Path, endings: Sequence[str]) -> Path | None:
     if len({path.stem for path in files}) > 1:
         raise UserError(f"{folder} holds several data sets; name one of {list_names(files)}")
     return min(files, key=lambda path: endings.index(path.suffix.lower()), default=None)
-
-
-twin_of = find_test_file
