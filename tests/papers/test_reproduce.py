@@ -1,4 +1,4 @@
-"""The papers' rows. Runs are planned by the real code, and only the training is left out."""
+"""The papers' rows. Runs are planned by the real code, and most tests leave out the training."""
 
 import shlex
 from dataclasses import replace
@@ -202,6 +202,32 @@ def test_weights_without_a_history_stop_all_jobs_before_the_first(command, runs)
     dn.Model(random_model()).save(f"results/weights/{ROW}_seed-1.npz")
     assert "move it away" in command("reproduce", ROW, "--seeds", 2, status=2)
     assert not runs
+
+
+def test_a_real_run_is_trained_once_though_its_history_or_the_working_folder_goes(
+    tmp_path, monkeypatch
+):
+    tiny = replace(find_row(ROW), name="tiny", changes={"blocks": (1,), "growth_rate": 2})
+    monkeypatch.setattr("densenet_jax.papers.published.ROWS", (tiny,))
+    images = np.random.default_rng(0).integers(256, size=(4, 32, 32, 3), dtype="u1")
+    examples = Examples("cifar10", images, np.arange(4) % 2, ("a", "b"))
+    data = RawDataset({"train": examples, "test": examples}, InputFormat((32, 32, 3)))
+    elsewhere = tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    monkeypatch.setitem(NAMED, "cifar10", lambda _: monkeypatch.chdir(elsewhere) or data)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    options = {"seeds": 2, "epochs": 1, "train_limit": 4, "test_limit": 4, "devices": 1}
+    first = dn.reproduce("tiny", results="runs", **options)
+    histories = sorted((tmp_path / "runs").glob("*.npz"))
+    models = {path: path.read_bytes() for path in (tmp_path / "runs/weights").iterdir()}
+    assert len(first.others) == len(histories) == len(models) == 2
+    seconds = dn.load_history(histories[0]).seconds
+    histories[0].unlink()
+    assert dn.reproduce("tiny", results="~/runs", **options).others == first.others
+    assert dn.load_history(histories[0]).seconds == seconds
+    assert {path: path.read_bytes() for path in models} == models
+    assert not list(elsewhere.iterdir())
 
 
 def test_refusals(command, runs):
