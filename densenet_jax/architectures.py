@@ -1,6 +1,7 @@
 """Frozen, validated descriptions of networks, and the table of named models.
 
-A description holds nothing that the data decides: dimensions, input channels and outputs.
+A description leaves out what the data decides: the number of spatial axes, of input channels and
+of outputs.
 """
 
 import dataclasses
@@ -20,19 +21,32 @@ from densenet_jax.errors import (
 
 MAX_LAYERS = 2000
 DROPOUT_FIELDS = ("dropout", "input_dropout", "head_dropout")
-BOTTLENECK_WIDTH = 4  # In growth rates.
-WIDE_GROUPS = ((16, 1), (32, 2), (64, 2))  # Channels at width 1, and the first block's stride.
+BOTTLENECK_WIDTH = 4  # A bottleneck has this many times as many channels as the growth rate.
+# Each group of a Wide ResNet: its channels at a width of 1, and the stride of its first block.
+WIDE_GROUPS = ((16, 1), (32, 2), (64, 2))
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Shared:
+    """The fields that every kind of network has.
+
+    Attributes:
+        kernel_size: The side of a convolution's window, which must be odd.
+        dropout: The share of values that training drops inside the body.
+        input_dropout: The share that it drops from the inputs.
+        pooling: How the last feature maps become one vector for each example.
+        head_units: The widths of the head's hidden layers, if it has any.
+        head_dropout: The share that training drops before the output layer.
+        epsilon: What batch normalisation adds to the variance. None leaves it to the recipe.
+    """
+
     kernel_size: int = 3
     dropout: float = 0.0
     input_dropout: float = 0.0
     pooling: Literal["avg", "max", "flatten"] = "avg"
     head_units: tuple[int, ...] = ()
     head_dropout: float = 0.0
-    epsilon: float | None = None  # Of batch normalisation. None leaves it to the recipe.
+    epsilon: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "head_units", tuple(self.head_units))
@@ -50,7 +64,7 @@ class _Shared:
 
     @property
     def norm_epsilon(self) -> float:
-        """The epsilon in force: the papers' unless one was set."""
+        """`epsilon`, or the papers' value if it is None."""
         return self.epsilon or 1e-5
 
     @property
@@ -59,7 +73,11 @@ class _Shared:
         return 1
 
     def check_input(self, shape: Sequence[int]) -> None:
-        """Refuse an example of shape [*spatial, channels] that this network cannot take."""
+        """Raise a `UserError` if the network cannot take examples of this shape.
+
+        Args:
+            shape: One example's shape, [*spatial, channels].
+        """
         if not 2 <= len(shape) <= 4 or min(shape) < 1:
             raise UserError(
                 f"an example needs 1 to 3 spatial axes and then a channel axis, not {tuple(shape)}"
@@ -74,7 +92,16 @@ class _Shared:
 
 @dataclass(frozen=True, kw_only=True)
 class DenseNetArchitecture(_Shared):
-    """A DenseNet (Huang et al., 2017). `blocks` counts the layers of each dense block."""
+    """A DenseNet (Huang et al., 2017).
+
+    Attributes:
+        blocks: The number of layers in each dense block.
+        growth_rate: The paper's k, the number of maps that each layer adds.
+        stem_channels: The number of maps that the first convolution makes.
+        stem: "small" is one convolution. "imagenet" also pools, and divides each side by four.
+        bottleneck: Whether each layer starts with a 1x1 convolution, as in DenseNet-B.
+        compression: The share of a block's maps that the transition keeps, as in DenseNet-C.
+    """
 
     blocks: tuple[int, ...] = (12, 12, 12)
     growth_rate: int = 12
@@ -100,20 +127,29 @@ class DenseNetArchitecture(_Shared):
 
     @property
     def depth(self) -> int:
-        """The paper's L: the stem, the dense layers, the transitions and the output layer."""
+        """The paper's L, which counts the convolutions and the output layer."""
         return sum(self.blocks) * (2 if self.bottleneck else 1) + len(self.blocks) + 1
 
     @property
     def bottleneck_channels(self) -> int:
+        """The number of maps that a bottleneck makes."""
         return BOTTLENECK_WIDTH * self.growth_rate
 
     @property
     def smallest_input(self) -> int:
+        """The shortest side that leaves one pixel after all of the pooling."""
         entering_first_block: int = 2 ** (len(self.blocks) - 1)
         return 4 * entering_first_block - 3 if self.stem == "imagenet" else entering_first_block
 
     def transition_channels(self, channels: int) -> int:
-        """How many of a block's `channels` the transition after it keeps."""
+        """Work out the width of a transition.
+
+        Args:
+            channels: The number of maps at the end of the block before it.
+
+        Returns:
+            The number of maps that it makes.
+        """
         return max(1, int(channels * self.compression))
 
     def __str__(self) -> str:
@@ -126,7 +162,13 @@ class DenseNetArchitecture(_Shared):
 
 @dataclass(frozen=True, kw_only=True)
 class WideResNetArchitecture(_Shared):
-    """A Wide ResNet (Zagoruyko and Komodakis, 2016)."""
+    """A Wide ResNet (Zagoruyko and Komodakis, 2016).
+
+    Attributes:
+        depth: The paper's depth, which is 6n + 4 for n blocks in each of the three groups.
+        width: The factor by which the groups are wider than in the original ResNet.
+        stem_channels: The number of maps that the first convolution makes.
+    """
 
     depth: int = 28
     width: int = 10
@@ -135,11 +177,12 @@ class WideResNetArchitecture(_Shared):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_counts(width=[self.width], stem_channels=[self.stem_channels])
-        _layers_per_block(self.depth, 2)
+        _count_layers_per_block(self.depth, 2)
 
     @property
     def blocks_per_group(self) -> int:
-        return _layers_per_block(self.depth, 2)
+        """The number of residual blocks in each group."""
+        return _count_layers_per_block(self.depth, 2)
 
     def __str__(self) -> str:
         return f"WRN-{self.depth}-{self.width}"
@@ -165,14 +208,19 @@ WIDE_RESNET_PRESETS: dict[str, dict[str, Any]] = {
 
 
 def architecture(name: str = "densenet", **options: Any) -> Architecture:
-    """The named model, with `options` in place of its own values.
+    """Describe a named model.
 
-    The options are the fields of its description. A DenseNet also takes `depth`, which stands
-    for three blocks of equal size.
+    Args:
+        name: A key of `DENSENETS` or `WIDE_RESNET_PRESETS`, or "wrn-DEPTH-WIDTH".
+        **options: Fields of the description, which replace the model's own values. A DenseNet also
+            takes `depth`, which stands for three blocks of equal size.
+
+    Returns:
+        The description.
     """
-    name, options = name.lower(), _plain_options(options)
+    name, options = name.lower(), _convert_options(options)
     if name in DENSENETS:
-        return _densenet(DENSENETS[name], options)
+        return _describe_densenet(DENSENETS[name], options)
     if name in WIDE_RESNET_PRESETS:
         preset = WIDE_RESNET_PRESETS[name]
     elif match := re.fullmatch(r"wrn-(\d{1,9})-(\d{1,9})", name):
@@ -184,35 +232,45 @@ def architecture(name: str = "densenet", **options: Any) -> Architecture:
 
 
 def change_architecture(design: Architecture, **options: Any) -> Architecture:
-    """`design` with `options`, as `architecture` takes them, in place of its own values."""
-    options = _plain_options(options)
+    """Make a changed copy of a description.
+
+    Args:
+        design: The description.
+        **options: The changes, as `architecture` takes them.
+
+    Returns:
+        The new description.
+    """
+    options = _convert_options(options)
     if isinstance(design, DenseNetArchitecture):
-        return _densenet(dataclasses.asdict(design), options)
+        return _describe_densenet(dataclasses.asdict(design), options)
     _require_fields(WideResNetArchitecture, "a Wide ResNet", options)
     return dataclasses.replace(design, **options)
 
 
-def _plain_options(options: dict[str, Any]) -> dict[str, Any]:
-    """One number may stand for a list of one, as on the command line."""
+def _convert_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Turn NumPy's values into Python's, and a lone number into a list where one is needed."""
     options = {name: plain(value) for name, value in options.items()}
     single = [name for name in ("blocks", "head_units") if isinstance(options.get(name), int)]
     return options | {name: (options[name],) for name in single}
 
 
-def _densenet(preset: dict[str, Any], options: dict[str, Any]) -> DenseNetArchitecture:
+def _describe_densenet(preset: dict[str, Any], options: dict[str, Any]) -> DenseNetArchitecture:
     if "depth" in options and "blocks" in options:
         raise UserError("give either the depth or the blocks, not both")
     fields = preset | options
     depth = fields.pop("depth", None)
     if "blocks" not in fields or "depth" in options:
-        fields["blocks"] = (_layers_per_block(depth, 2 if fields.get("bottleneck") else 1),) * 3
+        fields["blocks"] = (
+            _count_layers_per_block(depth, 2 if fields.get("bottleneck") else 1),
+        ) * 3
     if preset.get("bottleneck"):
         fields.setdefault("stem_channels", 2 * fields.get("growth_rate", 12))
     _require_fields(DenseNetArchitecture, "a DenseNet", fields)
     return DenseNetArchitecture(**fields)
 
 
-def _layers_per_block(depth: int, convolutions_per_layer: int) -> int:
+def _count_layers_per_block(depth: int, convolutions_per_layer: int) -> int:
     require_counts(depth=[depth])
     _require_few_layers(depth)
     step = 3 * convolutions_per_layer

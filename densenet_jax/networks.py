@@ -1,4 +1,4 @@
-"""From an architecture to its Flax module."""
+"""Building the Flax module that an architecture describes."""
 
 from typing import Any
 
@@ -17,7 +17,17 @@ def build_network(
     formulation: Formulation = "fast",
     precision: Precision = "float32",
 ) -> Network[Any]:
-    """The module with its default settings; `clone` changes them."""
+    """Build a network. Its method `clone` changes the settings that have no argument here.
+
+    Args:
+        architecture: The network's description.
+        outputs: The number of logits or values for each example.
+        formulation: "fast", or "standard" for plain `lax`. Both use the same variables.
+        precision: "float32", "tf32" or "bfloat16", for the feature maps and the products.
+
+    Returns:
+        The Flax module, which holds no variables.
+    """
     require_computable(formulation, precision)
     settings: dict[str, Any] = {
         "dtype": "bfloat16" if precision == "bfloat16" else "float32",

@@ -1,1 +1,1 @@
-"""What the Flax modules share: their base class, their layers, and their variables' shapes."""
+"""What the Flax modules share: a base class, the layers, and the shapes of the variables."""

@@ -1,4 +1,4 @@
-"""Each task's loss [examples], of outputs [examples, names] and of targets from `Task.encode`."""
+"""The loss of each kind of task."""
 
 from collections.abc import Callable
 
@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+# A function from outputs [examples, names] and the targets that `Task.encode` makes, to one loss
+# for each example.
 Loss = Callable[[Array, Array], Array]
 
 
@@ -21,7 +23,7 @@ def _mean_squared_error(values: Array, targets: Array) -> Array:
     return jnp.mean(jnp.square(values - targets), axis=1)
 
 
-# By `Task.kind`.
+# The keys are the values of `Task.kind`.
 LOSSES: dict[str, Loss] = {
     "classification": _cross_entropy,
     "multilabel": _binary_cross_entropy,

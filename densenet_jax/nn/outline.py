@@ -1,6 +1,7 @@
-"""A network's stages and the shapes of its variables, by arithmetic: tracing would take seconds.
+"""A network's stages and the shapes of its variables, worked out without JAX.
 
-Every layer checks the shapes that it is given, so this cannot drift from the networks unnoticed.
+Tracing the network would give the same shapes, but takes seconds. Every layer checks the shapes of
+the variables that it is given, so a difference between this file and a network raises an error.
 """
 
 import math
@@ -19,53 +20,89 @@ from densenet_jax.nn.initialization import Shape
 
 @dataclass
 class Stage:
-    """Counts are for one example."""
+    """A part of a network: the stem, a block or group, a transition, or the head.
+
+    Attributes:
+        name: Such as "stem" or "block2".
+        pixels: The number of places in one example at which each of its kernels is applied.
+        shape: The shape of its output for one example, [*spatial, channels].
+        layers: The shapes of its weights, as {layer: {weight: shape}}, in order of use.
+    """
 
     name: str
-    pixels: int  # That each of its kernels is applied at.
-    shape: Shape = ()  # Of its output: [*spatial, channels].
+    pixels: int
+    shape: Shape = ()
     layers: dict[str, dict[str, Shape]] = field(default_factory=dict)
 
     @property
     def kernels(self) -> list[Shape]:
+        """The shapes of its kernels, each [*window, inputs, outputs]."""
         return [layer["kernel"] for layer in self.layers.values() if "kernel" in layer]
 
     @property
     def parameters(self) -> int:
+        """The number of values in its weights."""
         return sum(math.prod(shape) for layer in self.layers.values() for shape in layer.values())
 
     @property
     def flops(self) -> int:
-        """Of a forward pass's convolutions and dense layers; a multiply-add is two."""
+        """The multiplications and additions that its kernels take in one example's forward pass."""
         return 2 * self.pixels * sum(map(math.prod, self.kernels))
 
     def add_norm(self, name: str, channels: int) -> None:
+        """Add a batch normalisation.
+
+        Args:
+            name: The layer's name, without "_norm".
+            channels: The number of channels that it normalises.
+        """
         self.layers[f"{name}_norm"] = {"scale": (channels,), "shift": (channels,)}
 
     def add_conv(self, name: str, kernel: Shape) -> None:
+        """Add a convolution.
+
+        Args:
+            name: The layer's name, without "_conv".
+            kernel: Its kernel's shape, [*window, inputs, outputs].
+        """
         self.layers[f"{name}_conv"] = {"kernel": kernel}
 
     def add_unit(self, name: str, kernel: Shape) -> None:
+        """Add a batch normalisation and the convolution that reads it.
+
+        Args:
+            name: The start of both layers' names.
+            kernel: The kernel's shape, [*window, inputs, outputs].
+        """
         self.add_norm(name, kernel[-2])
         self.add_conv(name, kernel)
 
 
 def outline(design: Architecture, input_shape: Shape, outputs: int) -> list[Stage]:
-    """The stages of `design` for examples [*spatial, channels]."""
+    """List the stages of a network.
+
+    Args:
+        design: The network's description.
+        input_shape: One example's shape, [*spatial, channels].
+        outputs: The number of logits or values for each example.
+
+    Returns:
+        The stages, from the stem to the head. The head includes the last normalisation.
+    """
     design.check_input(input_shape)
-    stem = _stem(design, input_shape)
+    stem = _outline_stem(design, input_shape)
     if isinstance(design, DenseNetArchitecture):
-        body = [stem, *_dense_blocks(design, stem.shape)]
+        body = [stem, *_outline_dense_blocks(design, stem.shape)]
     else:
-        body = [stem, *_wide_groups(design, stem.shape)]
-    return [*body, _head(design, body[-1].shape, outputs)]
+        body = [stem, *_outline_wide_groups(design, stem.shape)]
+    return [*body, _outline_head(design, body[-1].shape, outputs)]
 
 
-def _stem(design: Architecture, shape: Shape) -> Stage:
+def _outline_stem(design: Architecture, shape: Shape) -> Stage:
     sides, channels = shape[:-1], design.stem_channels
     large = isinstance(design, DenseNetArchitecture) and design.stem == "imagenet"
-    sides = _strided(sides, 2) if large else sides
-    stage = Stage("stem", math.prod(sides), (*_strided(sides, 2 if large else 1), channels))
+    sides = _apply_stride(sides, 2) if large else sides
+    stage = Stage("stem", math.prod(sides), (*_apply_stride(sides, 2 if large else 1), channels))
     stage.add_conv(
         "stem", (*(7 if large else design.kernel_size,) * len(sides), shape[-1], channels)
     )
@@ -74,7 +111,7 @@ def _stem(design: Architecture, shape: Shape) -> Stage:
     return stage
 
 
-def _dense_blocks(design: DenseNetArchitecture, shape: Shape) -> Iterator[Stage]:
+def _outline_dense_blocks(design: DenseNetArchitecture, shape: Shape) -> Iterator[Stage]:
     sides, channels, growth = shape[:-1], shape[-1], design.growth_rate
     point, window = (1,) * len(sides), (design.kernel_size,) * len(sides)
     for block, layers in enumerate(design.blocks, 1):
@@ -95,11 +132,11 @@ def _dense_blocks(design: DenseNetArchitecture, shape: Shape) -> Iterator[Stage]
             yield stage
 
 
-def _wide_groups(design: WideResNetArchitecture, shape: Shape) -> Iterator[Stage]:
+def _outline_wide_groups(design: WideResNetArchitecture, shape: Shape) -> Iterator[Stage]:
     sides, inputs = shape[:-1], shape[-1]
     point, window = (1,) * len(sides), (design.kernel_size,) * len(sides)
     for group, (narrow, stride) in enumerate(WIDE_GROUPS, 1):
-        sides, channels = _strided(sides, stride), narrow * design.width
+        sides, channels = _apply_stride(sides, stride), narrow * design.width
         stage = Stage(f"group{group}", math.prod(sides), (*sides, channels))
         if stride > 1 or inputs != channels:
             stage.add_conv(f"group{group}_block1_shortcut", (*point, inputs, channels))
@@ -110,7 +147,7 @@ def _wide_groups(design: WideResNetArchitecture, shape: Shape) -> Iterator[Stage
         yield stage
 
 
-def _head(design: Architecture, shape: Shape, outputs: int) -> Stage:
+def _outline_head(design: Architecture, shape: Shape, outputs: int) -> Stage:
     stage = Stage("head", 1, (outputs,))
     stage.add_norm("final", shape[-1])
     features = math.prod(shape) if design.pooling == "flatten" else shape[-1]
@@ -120,5 +157,5 @@ def _head(design: Architecture, shape: Shape, outputs: int) -> Stage:
     return stage
 
 
-def _strided(sides: Shape, stride: int) -> Shape:
+def _apply_stride(sides: Shape, stride: int) -> Shape:
     return tuple(-(-side // stride) for side in sides)

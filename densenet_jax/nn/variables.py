@@ -1,6 +1,4 @@
-"""A network's variables, made from its outline so that nothing is traced or compiled."""
-
-from typing import Any
+"""A network's variables, made from its outline, so that nothing has to be traced or compiled."""
 
 import jax
 import numpy as np
@@ -13,7 +11,16 @@ from densenet_jax.nn.outline import outline
 
 
 def variable_shapes(architecture: Architecture, input_shape: Shape, outputs: int) -> Variables:
-    """A `jax.ShapeDtypeStruct` in place of each variable, for examples [*spatial, channels]."""
+    """Describe a network's variables without allocating them.
+
+    Args:
+        architecture: The network's description.
+        input_shape: One example's shape, [*spatial, channels].
+        outputs: The number of logits or values for each example.
+
+    Returns:
+        The tree that `Network.init` gives, with a `jax.ShapeDtypeStruct` in place of each array.
+    """
     params = {
         name: {
             variable: jax.ShapeDtypeStruct(shape, np.float32) for variable, shape in layer.items()
@@ -29,13 +36,26 @@ def variable_shapes(architecture: Architecture, input_shape: Shape, outputs: int
 def initial_variables(
     architecture: Architecture, input_shape: Shape, outputs: int, scheme: Scheme, seed: int
 ) -> Variables:
-    """New NumPy variables, distributed as `Network.init` draws them but without compiling."""
+    """Draw new variables with NumPy, from the same distributions as `Network.init`.
+
+    Args:
+        architecture: The network's description.
+        input_shape: One example's shape, [*spatial, channels].
+        outputs: The number of logits or values for each example.
+        scheme: Whose distributions to follow.
+        seed: The seed of the random numbers.
+
+    Returns:
+        The weights and the running statistics, as float32 arrays.
+    """
     rng = np.random.default_rng(seed)
 
-    def initial(path: Any, variable: jax.ShapeDtypeStruct) -> np.ndarray:
-        value = draw(scheme, path[-1].key, variable.shape, rng.standard_normal, rng.random)
+    def draw_value(
+        path: tuple[jax.tree_util.DictKey, ...], variable: jax.ShapeDtypeStruct
+    ) -> np.ndarray:
+        value = draw(scheme, str(path[-1].key), variable.shape, rng.standard_normal, rng.random)
         return np.asarray(value, np.float32)
 
     shapes = variable_shapes(architecture, input_shape, outputs)
-    variables: Variables = jax.tree.map_with_path(initial, shapes)
+    variables: Variables = jax.tree.map_with_path(draw_value, shapes)
     return variables
