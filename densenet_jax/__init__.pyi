@@ -1,9 +1,9 @@
-from .api import load as load
 from .architectures import architecture as architecture
 from .data.dataset import Dataset as Dataset
 from .data.opening import load_dataset as load_dataset
 from .errors import UserError as UserError
 from .model import Model as Model
+from .model import load as load
 from .papers.reproducing import reproduce as reproduce
 from .reports.activation_maps import activation_maps as activation_maps
 from .reports.evaluation import evaluate as evaluate

@@ -19,11 +19,13 @@ from densenet_jax.networks import build_network
 from densenet_jax.nn.computing import Formulation, Precision
 from densenet_jax.nn.network import Network, Variables
 from densenet_jax.runtime import inference
+from densenet_jax.runtime.devices import prepare as prepare_devices
 from densenet_jax.runtime.inference import Progress, Runner
 from densenet_jax.runtime.scoring import Scores, collect_scores
 from densenet_jax.tasks import Metrics, Task
 from densenet_jax.weights import native
 from densenet_jax.weights.exporting import export_weights
+from densenet_jax.weights.loading import load_weights
 from densenet_jax.weights.weights import Weights
 
 if TYPE_CHECKING:
@@ -197,6 +199,28 @@ class Model:
             weights = _resize_input(weights, dataset.format)
         _require_same_reading(dataset, weights.data.format)
         return self if weights is self.weights else replace(self, weights=weights)
+
+
+def load(
+    source: PathLike,
+    *,
+    formulation: Formulation = "fast",
+    precision: Precision = "float32",
+    devices: int | None = None,
+) -> Model:
+    """Open a trained model.
+
+    Args:
+        source: Our `.npz`, the Lasagne recipe's, a PyTorch state dict, or `hf:OWNER/NAME`.
+        formulation: Which of the two implementations computes.
+        precision: Of the feature maps and the products.
+        devices: How many of this host's to use. None stands for all.
+
+    Returns:
+        The model.
+    """
+    prepare_devices(devices)
+    return Model(load_weights(source), formulation, precision, devices)
 
 
 def _resize_input(weights: Weights, format: InputFormat) -> Weights:

@@ -33,8 +33,8 @@ def run(arguments: argparse.Namespace) -> None:
     Args:
         arguments: The parsed command line.
     """
-    from densenet_jax.api import load
     from densenet_jax.data.named import cifar
+    from densenet_jax.model import load
     from densenet_jax.reports.evaluation import evaluate
 
     model = load(arguments.weights, **flags.computing(arguments))

@@ -23,9 +23,9 @@ def run(arguments: argparse.Namespace) -> None:
     Args:
         arguments: The parsed command line.
     """
-    from densenet_jax import api
     from densenet_jax.files.kinds import check_output
+    from densenet_jax.model import load
     from densenet_jax.weights.exporting import EXPORT_KINDS
 
     output = check_output(arguments.output, EXPORT_KINDS[arguments.format], [arguments.weights])
-    api.load(arguments.weights).export(output, arguments.format)
+    load(arguments.weights).export(output, arguments.format)

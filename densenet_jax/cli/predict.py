@@ -29,8 +29,8 @@ def run(arguments: argparse.Namespace) -> None:
     Args:
         arguments: The parsed command line.
     """
-    from densenet_jax.api import load
     from densenet_jax.files.kinds import Kind, check_output
+    from densenet_jax.model import load
     from densenet_jax.reports.predictions import predict
 
     if arguments.output is not None:  # Loading may mean a download, so check this first.

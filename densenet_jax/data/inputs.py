@@ -95,7 +95,8 @@ def _read_picture_group(
 ) -> NamedInputs:
     """Read paths and PIL images, which are keyed by their position among all the inputs."""
     names = [item if isinstance(item, str) else f"picture {i}" for i, item in pictures.items()]
-    items: Any = list(pictures.values())
+    # They are decoded later, perhaps after the working folder has changed.
+    items: Any = [os.path.abspath(x) if isinstance(x, str) else x for x in pictures.values()]  # noqa: PTH100
     raw = read_pictures({"train": Examples(names[0], items, np.empty(0))}, request)
     notes += raw.notes
     return NamedInputs(names, raw.splits["train"].inputs)

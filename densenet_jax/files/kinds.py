@@ -60,8 +60,6 @@ _REPORT_HEADERS = (
 # How Matplotlib begins these files. A document that only includes a figure begins differently.
 _MATPLOTLIB_PDF = b"%PDF-1.4\n%\xac\xdc \xab\xba\n"
 _MATPLOTLIB_SVG = b'<?xml version="1.0" encoding="utf-8" standalone="no"?>\n<!DOCTYPE svg PUBLIC'
-# The pixels of a plot of version 0.2.0, which has no mark, with one to three lines of legend.
-_UNMARKED_PLOT_SIZES = {(2100, 825), (2100, 870), (2100, 915)}
 _MOST_BYTES = 64 << 20  # How much of a file is read to recognise it.
 _MOST_TABLE_BYTES = 1 << 20
 
@@ -147,11 +145,8 @@ def _identify_safetensors(stream: BinaryIO) -> Kind | None:
 
 
 def _identify_png(start: bytes) -> Kind | None:
-    """A PNG file begins with its size, and Matplotlib then names the software that wrote it."""
+    """Matplotlib names the software that wrote a PNG file near its start."""
     software = start.partition(b"tEXtSoftware\0")[2]
-    size = struct.unpack_from(">II", start, 16)
-    if software.startswith(b"Matplotlib") and size in _UNMARKED_PLOT_SIZES:
-        return Kind.CURVES
     return next((kind for kind in _FIGURES if software.startswith(kind.mark.encode())), None)
 
 
@@ -162,15 +157,7 @@ def _identify_vector_figure(content: bytes) -> Kind | None:
     for kind in _FIGURES:
         if re.search(rb"(/Creator \(|<dc:title>)" + kind.mark.encode(), content):
             return kind
-    # Version 0.2.0 made no mark, but it left out the date, which Matplotlib otherwise writes.
-    # A PDF compresses its text, so only the size in points can tell that it holds curves.
-    if b"/CreationDate" in content or b"<dc:date>" in content:
-        return None
-    if b"<!-- epoch -->" in content or re.search(
-        rb"MediaBox \[ 0 0 504 (198|208.8|219.6) ", content
-    ):
-        return Kind.CURVES
-    return Kind.CONFUSION if b"<!-- predicted" in content else None
+    return None
 
 
 def _identify_table(stream: BinaryIO) -> Kind | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from densenet_jax.errors import UserError
-from densenet_jax.files.paths import PathLike, locate, same_file
+from densenet_jax.files.paths import PathLike, locate
 
 
 @contextmanager
@@ -58,11 +58,16 @@ def refuse_overwriting(output: PathLike, inputs: Iterable[PathLike]) -> None:
     """Refuse an output that is also an input, under any name.
 
     Args:
-        output: The file that will be written.
+        output: The existing file that will be replaced.
         inputs: The files that are read.
     """
-    if any(same_file(output, path) for path in inputs):
-        raise UserError(f"{output} is also an input, and would be lost: choose another output")
+    status = locate(output).path.stat()
+    for path in inputs:  # There may be a million pictures, so each gets just one system call.
+        with suppress(OSError):
+            if os.path.samestat(status, os.stat(os.path.expanduser(path))):  # noqa: PTH111, PTH116
+                raise UserError(
+                    f"{output} is also an input, and would be lost: choose another output"
+                )
 
 
 def remove_leftovers(path: PathLike) -> None:

@@ -142,18 +142,6 @@ def test_every_tasks_report_is_recognised(task, tmp_path):
     assert identify(locate(tmp_path / "r.csv")) is Kind.REPORT
 
 
-def test_unmarked_figures_of_version_0_2_are_recognised(tmp_path):
-    plot, confusion = dn.plot(HISTORY), SCORED.plot_confusion()
-    for figure, name, metadata, kind in [
-        (plot, "a.png", None, Kind.CURVES),
-        (plot, "a.pdf", {"CreationDate": None}, Kind.CURVES),
-        (plot, "a.svg", {"Date": None}, Kind.CURVES),
-        (confusion, "b.svg", {"Date": None}, Kind.CONFUSION),
-    ]:
-        figure.savefig(tmp_path / name, dpi=300, metadata=metadata)
-        assert identify(locate(tmp_path / name)) is kind
-
-
 def test_export_and_plot_refuse_in_one_line_and_can_be_repeated(command, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     dn.Model(random_model()).save("m.npz")

@@ -191,7 +191,7 @@ def test_paths_survive_a_change_of_folder(picture_model, folder, tmp_path, monke
     (elsewhere := tmp_path / "elsewhere").mkdir()
     found = dn.predict(
         picture_model,
-        ["~/a.png", "~/b.png"],
+        ["a.png", "~/b.png"],
         output="p.csv",
         heatmaps=folder,
         progress=lambda *_: monkeypatch.chdir(elsewhere),

@@ -14,7 +14,6 @@ from safetensors.numpy import load_file, save_file
 
 from densenet_jax.data.description import InputFormat, Normalization
 from densenet_jax.tasks import Regression
-from densenet_jax.weights import pretrained
 from densenet_jax.weights.exporting import export_weights
 from densenet_jax.weights.loading import load_weights
 from densenet_jax.weights.state_dicts import to_tensors
@@ -171,7 +170,7 @@ def test_a_bad_config_is_refused(file, text, message):
     assert_refused(load_weights, file, match=f"config.json: .*{message}")
 
 
-def test_a_thousand_outputs_get_imagenets_names_or_a_refusal(file, monkeypatch):
+def test_a_thousand_outputs_get_imagenets_names_unless_the_config_has_others(file):
     head = {"classifier.weight": np.ones((1000, 6)), "classifier.bias": np.ones(1000)}
     save_file(load_file(file) | head, file)
     names = load_weights(file).data.task.names
@@ -181,8 +180,7 @@ def test_a_thousand_outputs_get_imagenets_names_or_a_refusal(file, monkeypatch):
         "Siamese cat",
         "trailer truck",
     ]
-    monkeypatch.setattr(pretrained, "_IMAGENET_TABLE", "absent")
-    assert_refused(load_weights, file, match="cannot read ImageNet's class names")
+    assert (names[134], names[517]) == ("crane (bird)", "crane (machine)")
     names = [f"class {number}" for number in range(1000)]
     file.with_name("config.json").write_text(json.dumps({"pretrained_cfg": {"label_names": names}}))
     assert list(load_weights(file).data.task.names) == names
