@@ -1,1 +1,1 @@
-"""Array operations: arrays in, arrays out, for any number of spatial dimensions."""
+"""Operations on arrays with 1 to 3 spatial axes. They know nothing of Flax, files or options."""

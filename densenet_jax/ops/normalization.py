@@ -1,4 +1,8 @@
-"""Batch moments, over all devices and without the padding."""
+"""The arithmetic of batch normalisation in the fast formulation.
+
+A channel's moments are its mean and its variance. They are taken over the real examples of all
+devices: each tile or device makes a tally of its own values, and the tallies are then merged.
+"""
 
 import math
 
@@ -7,17 +11,25 @@ from jax import Array, lax
 
 
 def tally(x: Array, mask: Array, channel_axis: int, one_pass: bool = False) -> Array:
-    """Each channel's count, mean, and sum of squares around it, as [3, channels].
+    """Summarise each channel of some maps, for `merge_tallies`.
 
-    `mask` broadcasts against one channel of `x`, and is 0 wherever `x` is padding.
-    `one_pass` takes half as many kernels on an accelerator.
+    Args:
+        x: Maps in any layout.
+        mask: 1 where `x` is real and 0 where it is padding. It broadcasts against one channel.
+        channel_axis: The axis of `x` that holds the channels.
+        one_pass: Whether to read `x` only once, which halves an accelerator's kernel launches.
+
+    Returns:
+        [3, channels]: the number of real values, their mean, and their squared distances from that
+        mean, summed.
     """
     channel_axis %= x.ndim
     others = tuple(axis for axis in range(x.ndim) if axis != channel_axis)
     x = x.astype(jnp.float32)
     count = mask.sum() * (math.prod(x.shape[axis] for axis in others) // mask.size)
-    # Centre first, since E[x^2] - E[x]^2 cancels on offset inputs. Any value of the channel is near
-    # enough to its mean, and the result does not depend on which, so no gradient flows through it.
+    # The values are centred before they are squared, because E[x^2] - E[x]^2 loses all its digits
+    # if the mean is large. With one pass the mean is not known yet, and the channel's first value
+    # is near enough to it. The centre has no effect on first derivatives, so they skip it.
     if one_pass:
         centre = lax.stop_gradient(
             x[tuple(0 if a in others else slice(None) for a in range(x.ndim))]
@@ -29,15 +41,22 @@ def tally(x: Array, mask: Array, channel_axis: int, one_pass: bool = False) -> A
     else:
         mean = (x * mask).sum(others) / jnp.maximum(count, 1)
         centred = x - jnp.expand_dims(lax.stop_gradient(mean), others)
-        centred = jnp.where(mask > 0, centred, 0)  # On a CPU, faster than a third factor.
+        centred = jnp.where(mask > 0, centred, 0)  # A CPU multiplies by a mask more slowly.
         spread = (centred * centred).sum(others)
     return jnp.stack([jnp.broadcast_to(count, mean.shape), mean, spread])
 
 
 def merge_tallies(tallies: Array, axis_name: str | None) -> Array:
-    """The mean and biased variance [2, channels] of all that has `tallies` [parts, 3, channels].
+    """Combine tallies into the moments of all their values, by Chan's formula.
 
-    By Chan's formula the devices wait for each other once, not for a mean and then a variance.
+    The devices wait for each other only once this way, and not for a mean and then a variance.
+
+    Args:
+        tallies: This device's results of `tally`, [parts, 3, channels].
+        axis_name: The axis of the devices whose tallies to include, or None for this one only.
+
+    Returns:
+        The mean and the biased variance, [2, channels].
     """
     if axis_name is not None:
         tallies = lax.all_gather(tallies, axis_name, tiled=True)
@@ -50,7 +69,16 @@ def merge_tallies(tallies: Array, axis_name: str | None) -> Array:
 
 
 def fold(affine: Array, moments: Array, epsilon: float) -> Array:
-    """The scale and shift [2, channels] that normalise by `moments` and then apply `affine`."""
+    """Fold a normalisation and the learned scale and shift after it into one scale and shift.
+
+    Args:
+        affine: The learned scale and shift, [2, channels].
+        moments: The mean and variance to normalise by, [2, channels].
+        epsilon: What is added to the variance.
+
+    Returns:
+        The combined scale and shift, [2, channels].
+    """
     (scale, shift), (mean, var) = affine, moments
     scale = scale * lax.rsqrt(var + epsilon)
     return jnp.stack([scale, shift - scale * mean])

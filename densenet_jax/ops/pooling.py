@@ -11,7 +11,15 @@ from densenet_jax.ops.padding import pad_axis
 
 
 def average_pool(x: Array, axes: Iterable[int] | None = None) -> Array:
-    """Halve the spatial axes, or else `axes`, by averaging pairs; an odd last row is dropped."""
+    """Halve some axes by averaging pairs of neighbours. An odd last row is dropped.
+
+    Args:
+        x: [examples, *spatial, channels], or any array if `axes` is given.
+        axes: The axes to halve. The default is all spatial axes.
+
+    Returns:
+        `x` with those axes halved.
+    """
     axes = sorted(range(1, x.ndim - 1) if axes is None else axes)
     for axis in reversed(axes):
         pairs = x.shape[axis] // 2
@@ -22,7 +30,11 @@ def average_pool(x: Array, axes: Iterable[int] | None = None) -> Array:
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _average_pairs(axes: tuple[int, ...], x: Array) -> Array:
-    # On a CPU, adding slices is the quick way forwards, and the mean's transpose the way back.
+    """Compute `x.mean(axes)` for axes of length 2.
+
+    On a CPU, adding two slices is faster than `mean`, but the gradient of `mean` is faster than
+    that of the slices. The rule for the derivative below lets each pass use the faster one.
+    """
     for axis in reversed(axes):
         x = lax.index_in_dim(x, 0, axis, keepdims=False) + lax.index_in_dim(x, 1, axis, False)
     return x * 0.5 ** len(axes)
@@ -32,7 +44,16 @@ _average_pairs.defjvp(lambda axes, x, dx: (_average_pairs(axes, *x), dx[0].mean(
 
 
 def max_pool(x: Array) -> Array:
-    """The ImageNet stem's pool: a window of 3 at stride 2, padded by 1. The first maximum wins."""
+    """Take maxima over windows of 3 at stride 2, padded by 1, as the ImageNet stem does.
+
+    If a window has several equal maxima, the first gets the whole gradient.
+
+    Args:
+        x: [examples, *spatial, channels].
+
+    Returns:
+        `x` with each spatial side halved and rounded up.
+    """
     # On a CPU, `reduce_window` and its gradient take several times as long.
     for axis in reversed(range(1, x.ndim - 1)):
         x = pad_axis(x, axis, 0, x.shape[axis] % 2, -jnp.inf)
@@ -44,14 +65,23 @@ def max_pool(x: Array) -> Array:
 
 
 def _first_largest(first: Array, second: Array) -> Array:
+    """Choose the larger of two values, the first of two equal ones, and NaN before any other."""
     return jnp.where((second > first) | jnp.isnan(second), second, first)
 
 
 def global_pool(x: Array, kind: str) -> Array:
-    """One vector [examples, features] per example, by "avg", "max" or "flatten"."""
+    """Turn each example's maps into one vector.
+
+    Args:
+        x: [examples, *spatial, channels].
+        kind: "avg" or "max" for each channel's mean or maximum, or "flatten" for all values.
+
+    Returns:
+        [examples, features].
+    """
     x = x.reshape(len(x), -1, x.shape[-1])
     if kind == "max":
-        # The gradient of `x.max` looks for equality with the maximum, and misses when XLA makes
-        # `x` a second time with other rounding.
+        # The gradient of `x.max` goes to the values that equal the maximum. If XLA computes `x` a
+        # second time for the backward pass, with other rounding, then no value does.
         return jnp.take_along_axis(x, x.argmax(1, keepdims=True), 1)[:, 0]
     return x.mean(1) if kind == "avg" else x.reshape(len(x), -1)

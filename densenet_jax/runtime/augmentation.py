@@ -1,4 +1,4 @@
-"""Flips and shifts, on the device."""
+"""Random flips and shifts of the training examples, made on the device."""
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,19 @@ from densenet_jax.data.dataset import Augmentation
 
 
 def augment(x: Array, seeds: Array, augmentation: Augmentation) -> Array:
-    """`x` [examples, *spatial, channels], each changed as its random uint32 in `seeds` decides."""
+    """Flip and shift each example as its own seed decides.
+
+    The lowest bit of a seed decides the flip. The rest of it is read as a number with one digit for
+    each spatial axis, and each digit is the shift along that axis.
+
+    Args:
+        x: [examples, *spatial, channels].
+        seeds: Random numbers [examples] of type uint32.
+        augmentation: Whether to flip the last spatial axis, how far to shift, and what to fill in.
+
+    Returns:
+        An array like `x`.
+    """
     if augmentation.flip:
         flipped = jnp.expand_dims(seeds % 2 == 1, range(1, x.ndim))
         x = jnp.where(flipped, jnp.flip(x, -2), x)

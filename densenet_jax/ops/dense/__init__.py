@@ -1,1 +1,4 @@
-"""The fast dense block, which works on one buffer, a tile at a time."""
+"""The fast dense block, which keeps all maps in one buffer and works on it a tile at a time.
+
+Read `unit` first, and then `block`. docs/fast-formulation.md explains the design.
+"""
