@@ -65,6 +65,34 @@ class Storage:
         alone = len(jax.tree.leaves(entries)[0]) == 1
         return self._to_floats(lax.scan(in_bits, carry, entries, reverse=reverse, unroll=alone))
 
+    def run_apart(
+        self,
+        step: Callable[[Carry, Array, *Buffers], tuple[Carry, None]],
+        carry: Carry,
+        buffers: tuple[*Buffers],
+    ) -> Carry:
+        """Run one step, and keep XLA from mixing its work with the work around it.
+
+        XLA's CPU compiler schedules across an optimisation barrier, and removes a loop that it
+        knows to turn only once. So the step runs in a loop whose length is hidden from it.
+
+        Args:
+            step: As for `scan`. Its entry is the index 0.
+            carry: The step's carry.
+            buffers: Arrays that the step reads.
+
+        Returns:
+            The carry that `step` returns.
+        """
+        carry, buffers = self._to_bits((carry, buffers))
+
+        def in_bits(index: Array, carry: Carry) -> Carry:
+            carry, floats = self._to_floats((carry, buffers))
+            return self._to_bits(step(carry, index, *floats)[0])
+
+        carry = lax.fori_loop(0, lax.optimization_barrier(jnp.int32(1)), in_bits, carry)
+        return self._to_floats(carry)
+
     def read(self, tiles: Array, index: Index | None, start: Index, width: int) -> Array:
         """Read some channels of one tile, or of all tiles.
 

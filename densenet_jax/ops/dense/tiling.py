@@ -24,7 +24,8 @@ from densenet_jax.ops.parts import count_parts
 from densenet_jax.ops.pooling import average_pool
 
 CHANNEL_AXIS = 2
-TILE_PIXELS = 1024
+TILE_PIXELS = 1024  # The most in a CPU's tile, unless one example alone has more.
+LARGE_TILE_PIXELS = 1 << 12  # Past this, the memory for the work on one tile starts to matter.
 MOST_PHASES = 4  # With larger groups of rows, Winograd's method loses too many digits.
 FEWEST_PHASE_PIXELS = 128  # Narrower products lose more speed than Winograd's method gains.
 # A mask of up to this many pixels is a constant of the program. Larger ones are computed when it
@@ -84,6 +85,11 @@ class Tiling:
         of its axes, so that the compiler can choose their order.
         """
         return (math.prod(self.grid),) if self.for_cpu else self.grid
+
+    @property
+    def has_large_tiles(self) -> bool:
+        """Whether this is a CPU's layout, and each tile is one large example."""
+        return self.for_cpu and math.prod(self.spatial) > LARGE_TILE_PIXELS
 
     @property
     def after_pooling(self) -> Self:

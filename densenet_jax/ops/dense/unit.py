@@ -228,7 +228,12 @@ def unit_gradients(
 
     initial = _Gradients(d_tiles, jnp.zeros_like(affine), jnp.zeros(kernel.size))
     buffers = source.values, d_output.values, outputs
-    found, _ = storage.scan(one_tile, initial, _tile_numbers(d_tiles), buffers)
+    if len(d_tiles) == 1 and spec.tiling.has_large_tiles:
+        # With no loop over tiles, XLA would put off every layer's `d_kernel` until the end, and
+        # keep the activations and the products of all layers until then.
+        found = storage.run_apart(one_tile, initial, buffers)
+    else:
+        found, _ = storage.scan(one_tile, initial, _tile_numbers(d_tiles), buffers)
     d_affine, d_moments = unfold(found.d_affine)
     d_kernel = jnp.moveaxis(found.d_kernel.reshape(kernel.shape), 1, -1)
     return Maps(found.d_tiles, d_moments), Unit(d_affine, d_kernel, None)
