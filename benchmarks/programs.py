@@ -22,7 +22,7 @@ from densenet_jax.nn.computing import Formulation
 from densenet_jax.nn.losses import LOSSES
 from densenet_jax.nn.outline import outline
 from densenet_jax.nn.variables import variable_shapes
-from densenet_jax.runtime.devices import AXIS, BY_EXAMPLE, EVERYWHERE, local_mesh
+from densenet_jax.runtime.devices import AXIS, BY_EXAMPLE, EVERYWHERE, local_mesh, on_cpu
 from densenet_jax.runtime.memory import training_memory
 from densenet_jax.training.recipes import LASAGNE
 from densenet_jax.training.state import Packing
@@ -39,7 +39,7 @@ MODELS = (
     architecture("wrn-16-8"),
     architecture("wrn-28-10"),
 )
-# From NVIDIA's data sheet, in the form that XLA reads.
+# The figures are from NVIDIA's data sheet, in the form that XLA reads.
 H100 = """
 platform_name: "CUDA" device_description_str: "NVIDIA H100 80GB HBM3"
 dnn_version_info { major: 9 minor: 10 }
@@ -56,72 +56,106 @@ gpu_device_info {
 """
 
 
-def traced_steps(
-    design: Architecture, mesh: Mesh, platform: str, formulation: Formulation = "fast"
-) -> Any:
-    """The program that trains `design` on CIFAR, traced on shapes alone."""
-    variables = variable_shapes(design, CIFAR, CLASSES)
+def trace_steps(
+    design: Architecture,
+    mesh: Mesh,
+    platform: str,
+    formulation: Formulation = "fast",
+    shape: tuple[int, ...] = CIFAR,
+    batch: int = BATCH,
+) -> jax.stages.Traced:
+    """Trace the program that trains a network by the original's recipe, without any data.
+
+    Args:
+        design: The network.
+        mesh: The devices that share each batch.
+        platform: What to arrange the work for: "cpu", "gpu" or "tpu".
+        formulation: How the network is computed.
+        shape: One example's [*spatial, channels].
+        batch: The examples in a step, over all devices.
+
+    Returns:
+        The program, ready to be lowered and compiled.
+    """
+    variables = variable_shapes(design, shape, CLASSES)
     packing = Packing.of(variables, freeze_body=False)
     network = build_network(design, CLASSES, formulation).clone(platform=platform)
     augmentation = Augmentation(flip=True, shift=4)
     learner = Learner(
-        network, LOSSES["classification"], LASAGNE.optimizer, augmentation, packing, BATCH
+        network, LOSSES["classification"], LASAGNE.optimizer, augmentation, packing, batch
     )
 
-    def shaped(shape: tuple[int, ...], dtype: Any = np.float32, spec: Any = EVERYWHERE) -> Any:
+    def describe(shape: tuple[int, ...], dtype: Any = np.float32, spec: Any = EVERYWHERE) -> Any:
         return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, spec))
 
     state = jax.eval_shape(packing.state, variables, learner.slot_shapes())
-    state = jax.tree.map(lambda each: shaped(each.shape), state)
-    places = (STEPS, BATCH + -BATCH % mesh.size)
+    state = jax.tree.map(lambda each: describe(each.shape), state)
+    places = (STEPS, batch + -batch % mesh.size)
     batches = Batch(
-        shaped((*places, *CIFAR), np.uint8, BY_EXAMPLE),
-        shaped(places, np.int32, BY_EXAMPLE),
-        shaped(places, np.uint32, BY_EXAMPLE),
-        shaped((STEPS, 2), np.uint32),
-        shaped((STEPS,)),
+        describe((*places, *shape), np.uint8, BY_EXAMPLE),
+        describe(places, np.int32, BY_EXAMPLE),
+        describe(places, np.uint32, BY_EXAMPLE),
+        describe((STEPS, 2), np.uint32),
+        describe((STEPS,)),
     )
-    constants, stride = (
-        Constants(shaped((2, CIFAR[-1])), shaped(())),
-        1 if platform == "cpu" else STEPS,
-    )
-    count = shaped((), np.int32)
+    constants, count = Constants(describe((2, shape[-1])), describe(())), describe((), np.int32)
+    stride = 1 if platform == "cpu" else STEPS
     program = steps_program(mesh, learner.network.has_ragged_products)
-    return program.trace(learner, mesh, stride, state, constants, batches, count)
+    traced: jax.stages.Traced = program.trace(
+        learner, mesh, stride, state, constants, batches, count
+    )
+    return traced
+
+
+def measure_program(compiled: jax.stages.Compiled) -> tuple[int, int]:
+    """Read XLA's own analysis of a program's memory on one device.
+
+    Args:
+        compiled: The program.
+
+    Returns:
+        The bytes of its scratch memory, and those of its arguments.
+    """
+    analysis: Any = compiled.memory_analysis()
+    return analysis.temp_size_in_bytes, analysis.argument_size_in_bytes
 
 
 def print_memory() -> None:
+    """Print a Markdown table of XLA's figures and our estimate, over all devices, in MB."""
     mesh = local_mesh(BATCH)
-    print(
-        f"| Model, batch {BATCH} | Scratch MB | With weights and optimiser | `summary`'s estimate |"
-    )
+    print(f"| Model, batch {BATCH} | Scratch | With weights and optimiser | Our estimate |")
     print("|---|---|---|---|")
     for design in MODELS:
-        compiled = traced_steps(design, mesh, jax.default_backend()).lower().compile()
-        used, stages = compiled.memory_analysis(), outline(design, CIFAR, CLASSES)
-        estimate = training_memory(design, stages, -(-BATCH // mesh.size))
-        scratch = used.temp_size_in_bytes
-        sizes = scratch, scratch + used.argument_size_in_bytes, estimate
-        print(
-            f"| {design} | {' | '.join(f'{mesh.size * n / 1e6:,.0f}' for n in sizes)} |", flush=True
-        )
+        compiled = trace_steps(design, mesh, jax.default_backend()).lower().compile()
+        scratch, arguments = measure_program(compiled)
+        stages, share = outline(design, CIFAR, CLASSES), -(-BATCH // mesh.size)
+        estimate = training_memory(design, stages, share, for_cpu=on_cpu(mesh))
+        cells = (f"{mesh.size * n / 1e6:,.0f}" for n in (scratch, scratch + arguments, estimate))
+        print(f"| {design} | {' | '.join(cells)} |", flush=True)
 
 
 def print_kernels(formulation: Formulation) -> None:
+    """Print how many kernels one step of L=40 launches on an H100, and its scratch memory.
+
+    Args:
+        formulation: How the network is computed.
+    """
     from jax.experimental import topologies
 
     h100 = topologies.get_topology_desc("h100", "cuda", target_config=H100, topology="1x1x1")
-    traced = traced_steps(architecture(), Mesh(h100.devices, (AXIS,)), "gpu", formulation)
+    traced = trace_steps(architecture(), Mesh(h100.devices, (AXIS,)), "gpu", formulation)
     compiled = traced.lower().compile()
     # The step is the largest computation: the body of the inner loop.
     launches = r" (fusion|custom-call|copy|while)\("
-    counts = (Counter(re.findall(launches, part)) for part in compiled.as_text().split("\n\n"))
+    parts = str(compiled.as_text()).split("\n\n")
+    counts = (Counter(re.findall(launches, part)) for part in parts)
     step = max(counts, key=Counter.total)
-    scratch = compiled.memory_analysis().temp_size_in_bytes
+    scratch, _ = measure_program(compiled)
     print(f"{formulation}: {step.total()} kernels {dict(step)}, scratch {scratch / 1e6:,.0f} MB")
 
 
 def main() -> None:
+    """Print the table that the command line asks for."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=("memory", "h100"))
     if parser.parse_args().what == "memory":

@@ -134,4 +134,5 @@ def stays_on_device(plan: Plan, examples: Split) -> bool:
     inputs = examples.inputs
     if on_cpu(plan.mesh) or not isinstance(inputs, np.ndarray):  # CPUs read the host's array.
         return False
-    return inputs.nbytes < (free_memory(plan.mesh) - plan.memory) / 2
+    free = free_memory(plan.mesh)  # None if the accelerator does not say.
+    return free is not None and inputs.nbytes < (free - plan.memory) / 2

@@ -11,6 +11,7 @@ from densenet_jax.files.paths import PathLike
 from densenet_jax.model import Model
 from densenet_jax.options import list_options
 from densenet_jax.runtime import devices, hosts
+from densenet_jax.runtime.placement import agree_on_mesh
 from densenet_jax.runtime.signals import Signals, catch_signals
 from densenet_jax.tasks import Metrics
 from densenet_jax.training.defaults import ModelRequest
@@ -114,6 +115,7 @@ def fit(
                     trained_on=loaded.data if loaded else None,
                 )
                 plan = make_plan(model, dataset, loaded, settings)
+            plan = replace(plan, mesh=agree_on_mesh(plan.mesh))
             outputs.check(dataset.files, loaded_file)
             if outputs.checkpoint or not hosts.alone():
                 _require_hosts_agree(plan)  # It digests the data now, while a signal need not wait.

@@ -76,7 +76,7 @@ class Passes:
         """
         progress = partial(self._report, "measuring statistics")
         with self.allow_interruption():
-            return statistics.recomputed(self.plan, weights, progress)
+            return statistics.measure_statistics(self.plan, weights, progress)
 
     def validate(self, weights: Weights, split: Split, scaling: Normalization) -> list[float]:
         """Score the validation data.
