@@ -18,7 +18,7 @@ import numpy as np
 import densenet_jax as dn
 from densenet_jax.nn.computing import Formulation
 from densenet_jax.nn.outline import outline
-from densenet_jax.runtime.memory import HOST_COPIES_OF_WEIGHTS, training_memory, weights_memory
+from densenet_jax.runtime.memory import host_memory, training_memory
 from densenet_jax.text import shape_text
 
 DEVICES = 2
@@ -73,7 +73,8 @@ def measure(case: MemoryCase) -> Peaks:
         model = dn.load(folder / "model.npz")
     stages = outline(model.architecture, model.weights.data.format.shape, CLASSES)
     on_each = training_memory(model.architecture, stages, case.batch // DEVICES, case.formulation)
-    return Peaks(DEVICES * on_each + HOST_COPIES_OF_WEIGHTS * weights_memory(stages), first, again)
+    on_host = host_memory(model.architecture, stages, case.batch)
+    return Peaks(DEVICES * on_each + on_host, first, again)
 
 
 def measure_peak(case: MemoryCase, folder: Path) -> int:

@@ -64,9 +64,24 @@ def training_memory(
     else:
         others = 2 * inputs
     maps = (outputs + others) * (2 if precision == "bfloat16" else FLOAT_BYTES)
-    batches = COPIES_OF_INPUTS * FLOAT_BYTES * _count_input_values(architecture, stages)
+    maps += FLOAT_BYTES * _count_input_values(architecture, stages)
     tile = _tile_memory(architecture, stages, formulation) if for_cpu else 0
-    return DEVICE_COPIES_OF_WEIGHTS * weights_memory(stages) + examples * (maps + batches) + tile
+    return DEVICE_COPIES_OF_WEIGHTS * _weights_memory(stages) + examples * maps + tile
+
+
+def host_memory(architecture: Architecture, stages: list[Stage], examples: int) -> int:
+    """Estimate the memory that a host needs for training, beside its devices and the data set.
+
+    Args:
+        architecture: The network.
+        stages: Its outline.
+        examples: The host's share of the batch.
+
+    Returns:
+        The number of bytes.
+    """
+    batch = examples * FLOAT_BYTES * _count_input_values(architecture, stages)
+    return HOST_COPIES_OF_WEIGHTS * _weights_memory(stages) + COPIES_OF_INPUTS * batch
 
 
 def inference_memory(
@@ -98,18 +113,6 @@ def inference_memory(
     values = 4 * largest + _count_input_values(architecture, stages)
     tile = _tile_memory(architecture, stages, formulation) if for_cpu else 0
     return examples * values * FLOAT_BYTES + tile
-
-
-def weights_memory(stages: list[Stage]) -> int:
-    """Work out the size of one copy of the weights.
-
-    Args:
-        stages: The network's outline.
-
-    Returns:
-        The number of bytes.
-    """
-    return FLOAT_BYTES * sum(stage.parameters for stage in stages)
 
 
 def choose_device_count(needs: Mapping[int, int], free: int, requested: bool = False) -> int:
@@ -144,6 +147,10 @@ def _require_narrow_layers(stages: list[Stage]) -> None:
             f"a layer would be past the limit of {MAX_CHANNELS:,} channels, outputs or kernel "
             "taps: choose a smaller model"
         )
+
+
+def _weights_memory(stages: list[Stage]) -> int:
+    return FLOAT_BYTES * sum(stage.parameters for stage in stages)
 
 
 def _count_stem_values(stages: list[Stage]) -> int:

@@ -12,12 +12,7 @@ from densenet_jax.nn.initialization import Shape
 from densenet_jax.nn.outline import outline
 from densenet_jax.runtime import hosts
 from densenet_jax.runtime.devices import first_devices, free_memory, global_mesh, on_cpu
-from densenet_jax.runtime.memory import (
-    HOST_COPIES_OF_WEIGHTS,
-    choose_device_count,
-    training_memory,
-    weights_memory,
-)
+from densenet_jax.runtime.memory import choose_device_count, host_memory, training_memory
 
 
 def place_training(
@@ -67,7 +62,7 @@ def place_training(
     if for_cpu and free is not None:
         # Of the numbers that give each device the same share, only the smallest is worth having.
         counts = {share(count): count for count in range(most, 0, -1)}.values()
-        on_host = HOST_COPIES_OF_WEIGHTS * weights_memory(stages)
+        on_host = host_memory(design, stages, share(1))
         needs = {count: on_host + count * on_each(count) for count in counts}
         count = choose_device_count(needs, free, requested=devices is not None)
         needed, where = needs[count], ""

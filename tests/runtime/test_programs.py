@@ -56,9 +56,8 @@ def test_one_large_example_takes_about_the_estimate(design, shape, formulation):
     mesh = Mesh(jax.devices()[:1], (AXIS,))
     lowered = trace_steps(design, mesh, "cpu", formulation, shape, batch=1).lower()
     # The compiler holds many copies of a program's constants, so they must not grow with the input.
-    assert len(lowered.as_text()) < 40e6
+    assert len(lowered.as_text()) < 30e6
     # The memory is laid out before the machine code is made, so that need not be optimised.
     used = sum(measure_program(lowered.compile({"xla_backend_optimization_level": 0})))
     estimate = training_memory(design, outline(design, shape, CLASSES), 1, formulation)
-    print("RATIO", estimate / used, used/1e6, len(lowered.as_text())/1e6)
     assert 0.7 < estimate / used < 1.6
