@@ -32,6 +32,7 @@ class MemoryCase(NamedTuple):
     batch: int
     flags: str = ""  # Without any, `train` chooses the model from the data.
     formulation: Formulation = "fast"
+    features: bool = False  # Whether each column has its own scale, as separate features have.
 
 
 class Peaks(NamedTuple):
@@ -46,7 +47,8 @@ class Peaks(NamedTuple):
 SMALLEST = MemoryCase((8, 8, 1), 2, "--blocks 1")
 CASES = {
     "volumes": MemoryCase((96, 96, 96, 1), 2),
-    "table": MemoryCase((60_000,), 16),
+    "table": MemoryCase((60_000,), 16, features=True),
+    "table-of-signals": MemoryCase((60_000,), 16),
     "signals": MemoryCase((500_000, 1), 8),
     "signals-small-stem": MemoryCase((500_000, 1), 2, "--stem small --blocks 3,3"),
     "pictures": MemoryCase((1024, 1024, 3), 4),
@@ -114,10 +116,13 @@ def _write_data(case: MemoryCase, folder: Path) -> list[str]:
     rng, count = np.random.default_rng(0), 2 * case.batch
     labels = np.arange(count) % CLASSES
     train, test = rng.standard_normal((2, count, *case.shape), np.float32)
+    if case.features:
+        scales = 10 ** rng.uniform(-2, 2, case.shape)
+        train, test = train * scales, test * scales
     if len(case.shape) > 1:
         np.savez(folder / "data.npz", x_train=train, y_train=labels, x_test=test, y_test=labels)
         return [f"--dataset={folder / 'data.npz'}"]
-    header = ",".join([*(f"gene_{number:x}x" for number in range(case.shape[0])), "label"])
+    header = ",".join([*(f"x{number}" for number in range(case.shape[0])), "label"])
     for name, rows in ("train.csv", train), ("test.csv", test):
         cells = np.column_stack([rows, labels])
         np.savetxt(folder / name, cells, "%.3g", ",", header=header, comments="")

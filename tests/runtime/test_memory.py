@@ -39,7 +39,7 @@ UNSCALED = Normalization((0.0,), (1.0,))
 
 def leave_free(free):
     """Make the system report that so many bytes of memory are available."""
-    return mock.patch.object(psutil, "virtual_memory", lambda: SimpleNamespace(available=free))
+    return mock.patch.object(psutil, "virtual_memory", return_value=SimpleNamespace(available=free))
 
 
 def place(design, shape=(32, 32, 3), batch=128, devices=None, freeze_body=False):
