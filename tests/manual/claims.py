@@ -23,7 +23,7 @@ ORIGINAL_RUN = {
     "batch_size": 64,
     "learning_rate": 0.1,
     "dropout": 0,
-    "augmentation": {"flip": True, "shift": 4},
+    "augmentation": {"flip": True, "shift": 4, "fill": "zero"},
     "training_examples": 50_000,
     "validation_examples": 0,
     "precision": "float32",
@@ -38,6 +38,7 @@ NAMED_MODELS = {
         "dropout": 0.3,
         "recipe": "wrn",
         "epochs": 200,
+        "augmentation": {"flip": True, "shift": 4, "fill": "reflect"},
         "batch_size": 128,
     },
 }
@@ -85,7 +86,7 @@ def describe_run(flags):
     if flags.depth:
         expected["model"] = re.sub(r"L=\d+", f"L={flags.depth}", expected["model"])
     if flags.shift:
-        expected["augmentation"] = {"flip": True, "shift": flags.shift}
+        expected["augmentation"] = expected["augmentation"] | {"shift": flags.shift}
     if flags.augment is False:
         expected["augmentation"] = None
     if flags.validate == "test":
