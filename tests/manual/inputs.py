@@ -1,6 +1,7 @@
 """The files that the examples expect a reader to have, and local stand-ins for all downloads."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from densenet_jax.training.history import TRAINING_COLUMNS
 from tests.weights.models import random_model
 
 SHAPE, CLASSES = (32, 32, 3), ("ants", "bees")
+CIFAR10_CLASSES = tuple("abcdefghij")
 PICTURES = np.random.default_rng(0).integers(256, size=(12, *SHAPE), dtype=np.uint8)
 TINY = dn.architecture(blocks=(1,), growth_rate=2, stem_channels=4, epsilon=1e-5)
 TINY_PRETRAINED = dn.architecture("densenet121", blocks=(1,), growth_rate=2, epsilon=1e-5)
@@ -34,8 +36,8 @@ def write_signals(path):
     np.savetxt(path, rows, delimiter=",", header=header, comments="")
 
 
-def write_weights(path):
-    dn.Model(random_model(TINY, SHAPE, Classification(CLASSES))).save(path)
+def write_weights(path, classes=CLASSES):
+    dn.Model(random_model(TINY, SHAPE, Classification(classes))).save(path)
 
 
 def write_history(path, row="L40-k12-C10+", seed=0):
@@ -52,7 +54,8 @@ INPUTS = {
     r"\w*photos/|new/|PATH|NEW|LABELLED": write_folder,
     r"(signals|new)\.csv": write_signals,
     r"(errors|other)\.npz": write_history,
-    r"(model|model\.checkpoint|cifar)\.npz": write_weights,
+    r"model\.npz": write_weights,
+    r"(model\.checkpoint|cifar)\.npz": partial(write_weights, classes=CIFAR10_CLASSES),
 }
 
 
@@ -73,7 +76,7 @@ def write_cifar(folder):
         path.write_bytes(records.tobytes() * copies)
 
     (ten := folder / "cifar-10-batches-bin").mkdir()
-    (ten / "batches.meta.txt").write_text("\n".join("abcdefghij"))
+    (ten / "batches.meta.txt").write_text("\n".join(CIFAR10_CLASSES))
     write_batch(ten / "test_batch.bin", 10)
     for number in range(1, 6):
         (ten / f"data_batch_{number}.bin").hardlink_to(ten / "test_batch.bin")
