@@ -120,6 +120,11 @@ def _race(job: Job, options: argparse.Namespace) -> Outcome:
         if job.seconds_left < (job.seconds - RESERVED_SECONDS) / 2:
             return combine([*outcomes, Outcome.UNFINISHED])
         outcome = job.run_python({name: ["-m", "benchmarks.race", case, *flags]})
+        if outcome == Outcome.UNFINISHED:
+            print(
+                f"If {case} does not fit even into a job of its own, race fewer contenders at "
+                'once, as with --race-options "--against compiled".'
+            )
         outcomes.append(_record(job, name, options.race_options, outcome))
         _send(job, options)
     return combine(outcomes)

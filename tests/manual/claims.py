@@ -232,7 +232,7 @@ def check_reports_page(names, _):
 
 def check_reproducing_page(names, plans):
     assert not plans  # Finished runs are not repeated.
-    assert list(names["comparison"].errors["L40-k12-C10+"]) == [0.1] * 3
+    assert [*names["comparison"].errors["L40-k12-C10+"].values()] == [0.1] * 3
 
 
 # Each takes the names that the page's Python examples have set, and the plans of the last example.
