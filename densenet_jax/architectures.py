@@ -7,16 +7,24 @@ of outputs.
 import dataclasses
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import InitVar, dataclass
+from typing import Any, Literal, get_args
 
 from densenet_jax.errors import (
     UserError,
     in_words,
-    plain,
-    require_choice,
     require_counts,
-    require_types,
+)
+from densenet_jax.options import (
+    COUNTS,
+    SHARE,
+    SWITCH,
+    check_options,
+    declare,
+    number,
+    one_of,
+    to_python,
+    whole_number,
 )
 
 MAX_LAYERS = 2000
@@ -26,41 +34,35 @@ BOTTLENECK_WIDTH = 4  # A bottleneck has this many times as many channels as the
 WIDE_GROUPS = ((16, 1), (32, 2), (64, 2))
 
 
+Pooling = Literal["avg", "max", "flatten"]
+Stem = Literal["small", "imagenet"]
+_POSITIVE = number("above 0", lambda x: x > 0, "X")
+_KEPT_SHARE = number("above 0 and at most 1", lambda x: 0 < x <= 1, "SHARE")
+
+
 @dataclass(frozen=True, kw_only=True)
 class _Shared:
-    """The fields that every kind of network has.
+    """The fields that every kind of network has. A declared field is also a flag of `train`."""
 
-    Attributes:
-        kernel_size: The side of a convolution's window, which must be odd.
-        dropout: The share of values that training drops inside the body.
-        input_dropout: The share that it drops from the inputs.
-        pooling: How the last feature maps become one vector for each example.
-        head_units: The widths of the head's hidden layers, if it has any.
-        head_dropout: The share that training drops before the output layer.
-        epsilon: What batch normalisation adds to the variance. None leaves it to the recipe.
-    """
-
-    kernel_size: int = 3
-    dropout: float = 0.0
-    input_dropout: float = 0.0
-    pooling: Literal["avg", "max", "flatten"] = "avg"
-    head_units: tuple[int, ...] = ()
-    head_dropout: float = 0.0
+    stem_channels: int = declare(16, whole_number(), "the maps that the first convolution makes")
+    kernel_size: int = declare(3, whole_number(), "an odd side (default in a named model: 3)")
+    dropout: float = declare(0.0, SHARE, "the rate after each convolution (default: 0)")
+    input_dropout: float = declare(0.0, SHARE, "the rate at the inputs")
+    pooling: Pooling = declare(
+        "avg", one_of(get_args(Pooling)), "how the last maps reach the head (default: avg)"
+    )
+    head_units: tuple[int, ...] = declare((), COUNTS, "the widths of the head's hidden layers")
+    head_dropout: float = declare(0.0, SHARE, "the rate before the output layer")
+    # What batch normalisation adds to the variance. None leaves it to the recipe.
     epsilon: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "head_units", tuple(self.head_units))
-        require_counts(kernel_size=[self.kernel_size], head_units=self.head_units)
-        require_choice("pooling", self.pooling, ("avg", "max", "flatten"))
+        check_options(self)
         if self.kernel_size % 2 == 0:
             raise UserError(f"the kernel size must be odd, not {self.kernel_size}")
-        rates = {name: getattr(self, name) for name in DROPOUT_FIELDS}
-        require_types(float, epsilon=self.epsilon, **rates)
-        for name, rate in rates.items():
-            if not 0 <= rate < 1:
-                raise UserError(f"{in_words(name)} must be at least 0 and below 1, not {rate}")
-        if self.epsilon is not None and not self.epsilon > 0:
-            raise UserError(f"epsilon must be above 0, not {self.epsilon}")
+        if self.epsilon is not None:
+            _POSITIVE.check("epsilon", self.epsilon)
 
     @property
     def norm_epsilon(self) -> float:
@@ -92,38 +94,26 @@ class _Shared:
 
 @dataclass(frozen=True, kw_only=True)
 class DenseNetArchitecture(_Shared):
-    """A DenseNet (Huang et al., 2017).
+    """A DenseNet (Huang et al., 2017). DenseNet-B has bottlenecks, and DenseNet-C compression."""
 
-    Attributes:
-        blocks: The number of layers in each dense block.
-        growth_rate: The paper's k, the number of maps that each layer adds.
-        stem_channels: The number of maps that the first convolution makes.
-        stem: "small" is one convolution. "imagenet" also pools, and divides each side by four.
-        bottleneck: Whether each layer starts with a 1x1 convolution, as in DenseNet-B.
-        compression: The share of a block's maps that the transition keeps, as in DenseNet-C.
-    """
-
-    blocks: tuple[int, ...] = (12, 12, 12)
-    growth_rate: int = 12
-    stem_channels: int = 16
-    stem: Literal["small", "imagenet"] = "small"
-    bottleneck: bool = False
-    compression: float = 1.0
+    blocks: tuple[int, ...] = declare((12, 12, 12), COUNTS, "layers in each block, in place of -L")
+    growth_rate: int = declare(
+        12,
+        whole_number(metavar="K"),
+        "the maps that each layer adds (default on CIFAR: 12)",
+        flags=("-k", "--growth-rate"),
+    )
+    stem: Stem = declare(
+        "small", one_of(get_args(Stem)), "imagenet also pools, and divides each side by 4"
+    )
+    bottleneck: bool = declare(False, SWITCH, "start each layer with a 1x1 convolution")
+    compression: float = declare(1.0, _KEPT_SHARE, "of a block's maps that its transition keeps")
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         object.__setattr__(self, "blocks", tuple(self.blocks))
-        require_counts(
-            blocks=self.blocks or [0],
-            growth_rate=[self.growth_rate],
-            stem_channels=[self.stem_channels],
-        )
-        require_choice("stem", self.stem, ("small", "imagenet"))
+        super().__post_init__()
+        require_counts(blocks=[len(self.blocks)])
         _require_few_layers(self.depth)
-        require_types(bool, bottleneck=self.bottleneck)
-        require_types(float, compression=self.compression)
-        if not 0 < self.compression <= 1:
-            raise UserError(f"compression must be above 0 and at most 1, not {self.compression}")
 
     @property
     def depth(self) -> int:
@@ -162,21 +152,21 @@ class DenseNetArchitecture(_Shared):
 
 @dataclass(frozen=True, kw_only=True)
 class WideResNetArchitecture(_Shared):
-    """A Wide ResNet (Zagoruyko and Komodakis, 2016).
+    """A Wide ResNet (Zagoruyko and Komodakis, 2016). Its depth is 6n + 4, for n blocks a group."""
 
-    Attributes:
-        depth: The paper's depth, which is 6n + 4 for n blocks in each of the three groups.
-        width: The factor by which the groups are wider than in the original ResNet.
-        stem_channels: The number of maps that the first convolution makes.
-    """
+    # A DenseNet takes this flag too, and turns it into three blocks of equal size.
+    depth: int = declare(
+        28, whole_number(), "layers in all (default on CIFAR: 40)", flags=("-L", "--depth")
+    )
+    width: int = 10  # How many times as wide as the original ResNet it is.
+    # The key of `WIDE_RESNET_PRESETS` that this came from, which brings a recipe with it. It is not
+    # a field, since it says nothing of the network: it is neither compared nor saved.
+    preset: InitVar[str | None] = None
 
-    depth: int = 28
-    width: int = 10
-    stem_channels: int = 16
-
-    def __post_init__(self) -> None:
+    def __post_init__(self, preset: str | None) -> None:
+        object.__setattr__(self, "preset", preset)
         super().__post_init__()
-        require_counts(width=[self.width], stem_channels=[self.stem_channels])
+        require_counts(width=[self.width])
         _count_layers_per_block(self.depth, 2)
 
     @property
@@ -222,13 +212,13 @@ def architecture(name: str = "densenet", **options: Any) -> Architecture:
     if name in DENSENETS:
         return _describe_densenet(DENSENETS[name], options)
     if name in WIDE_RESNET_PRESETS:
-        preset = WIDE_RESNET_PRESETS[name]
+        values: dict[str, Any] = {**WIDE_RESNET_PRESETS[name], "preset": name}
     elif match := re.fullmatch(r"wrn-(\d{1,9})-(\d{1,9})", name):
-        preset = {"depth": int(match[1]), "width": int(match[2])}
+        values = {"depth": int(match[1]), "width": int(match[2])}
     else:
         known = ", ".join([*DENSENETS, "wrn-DEPTH-WIDTH", *WIDE_RESNET_PRESETS])
         raise UserError(f"unknown model {name!r}: choose from {known}")
-    return change_architecture(WideResNetArchitecture(**preset), **options)
+    return change_architecture(WideResNetArchitecture(**values), **options)
 
 
 def change_architecture(design: Architecture, **options: Any) -> Architecture:
@@ -250,7 +240,7 @@ def change_architecture(design: Architecture, **options: Any) -> Architecture:
 
 def _convert_options(options: dict[str, Any]) -> dict[str, Any]:
     """Turn NumPy's values into Python's, and a lone number into a list where one is needed."""
-    options = {name: plain(value) for name, value in options.items()}
+    options = {name: to_python(value) for name, value in options.items()}
     single = [name for name in ("blocks", "head_units") if isinstance(options.get(name), int)]
     return options | {name: (options[name],) for name in single}
 
@@ -261,9 +251,8 @@ def _describe_densenet(preset: dict[str, Any], options: dict[str, Any]) -> Dense
     fields = preset | options
     depth = fields.pop("depth", None)
     if "blocks" not in fields or "depth" in options:
-        fields["blocks"] = (
-            _count_layers_per_block(depth, 2 if fields.get("bottleneck") else 1),
-        ) * 3
+        layers = _count_layers_per_block(depth, 2 if fields.get("bottleneck") else 1)
+        fields["blocks"] = (layers,) * 3
     if preset.get("bottleneck"):
         fields.setdefault("stem_channels", 2 * fields.get("growth_rate", 12))
     _require_fields(DenseNetArchitecture, "a DenseNet", fields)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from densenet_jax.errors import UserError, in_words, require_choice, require_counts, require_types
+from densenet_jax.errors import UserError, in_words, require_choice, require_counts
 
 # How an option bears on a run's result:
 # "direct": it decides the result, and its value is recorded and compared when a run resumes.
@@ -67,7 +67,7 @@ def list_options(owner: Any) -> Iterator[tuple[str, Option]]:
 
 
 def check_options(owner: Any) -> None:
-    """Refuse any value that its option does not accept. An option may keep a default of None.
+    """Refuse any value that its option does not accept. None is accepted only as a default.
 
     Args:
         owner: An instance of a dataclass with declared options.
@@ -125,8 +125,9 @@ def number(wanted: str, accepts: Callable[[float], bool], metavar: str) -> Value
     """
 
     def check(name: str, value: Any) -> None:
-        require_types(float, **{name: value})
-        if value is None or not accepts(value):
+        if not isinstance(value, int | float):  # A rate that was read from YAML may be text.
+            raise UserError(f"{in_words(name)} must be a number, not {value!r}")
+        if not accepts(value):
             raise UserError(f"{in_words(name)} must be {wanted}, not {value}")
 
     return Values(float, check, metavar)
@@ -144,7 +145,25 @@ def parse_integers(text: str) -> tuple[int, ...]:
     return tuple(int(part) for part in text.lower().replace("x", ",").split(",") if part.strip())
 
 
-SWITCH = Values(None, lambda name, value: require_types(bool, **{name: value}))
+def to_python(value: Any) -> Any:
+    """Replace NumPy's numbers, which a parameter sweep makes and JSON cannot save.
+
+    Args:
+        value: An option's value.
+
+    Returns:
+        The same value in Python's own types, with tuples for lists and arrays.
+    """
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(to_python, value)) if isinstance(value, list | tuple) else value
+
+
+def _check_switch(name: str, value: object) -> None:
+    if not isinstance(value, bool):  # Text such as "no" would count as true.
+        raise UserError(f"{in_words(name)} must be True or False, not {value!r}")
+
+
+SWITCH = Values(None, _check_switch)
 COUNTS = Values(parse_integers, lambda name, value: require_counts(**{name: value}), "N,N,...")
 NOT_NEGATIVE = number("a finite number of at least 0", lambda x: 0 <= x < math.inf, "X")
 SHARE = number("at least 0 and below 1", lambda x: 0 <= x < 1, "SHARE")

@@ -8,7 +8,6 @@ from functools import partial
 from densenet_jax.cli import flags
 from densenet_jax.cli.terminal import Meter, note, print_metrics
 from densenet_jax.errors import UserError
-from densenet_jax.training.options import Options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print one JSON object")
     add("--report", metavar="F.csv", help="scores for each class, label or target")
     add("--confusion", metavar="F.png|F.svg|F.pdf", help="a figure of predicted against true")
-    flags.add_options(flags.add_data(parser), Options, ["train_limit", "test_limit"])
+    flags.add_options(flags.add_data(parser), flags.select("train_limit", "test_limit"))
     flags.add_computing(parser)
     parser.set_defaults(dataset=None)
 
@@ -37,7 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
     from densenet_jax.model import load
     from densenet_jax.reports.evaluation import evaluate
 
-    model = load(arguments.weights, **flags.computing(arguments))
+    model = load(arguments.weights, **flags.read_computing(arguments))
     dataset = arguments.dataset or arguments.test_dataset
     if dataset is None and model.weights.data.format.shape != cifar.SHAPE:
         raise UserError("this model does not take CIFAR's images: name its data with --dataset")
@@ -46,8 +45,8 @@ def run(arguments: argparse.Namespace) -> None:
             model,
             "cifar10" if dataset is None else dataset,
             progress=partial(meter, "evaluating"),
-            **flags.given(arguments, "report", "confusion", "test_limit"),
-            **flags.reading(arguments),
+            **flags.read(arguments, "report", "confusion", "test_limit"),
+            **flags.read_data(arguments),
         )
     for text in found.notes:
         note(f"note: {text}")

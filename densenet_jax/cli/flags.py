@@ -1,64 +1,67 @@
-"""The groups of flags that several commands share."""
+"""The groups of flags that several commands share, and reading them back."""
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
-from densenet_jax.architectures import DENSENETS
-from densenet_jax.options import list_options, parse_integers
+from densenet_jax.architectures import DENSENETS, DenseNetArchitecture, WideResNetArchitecture
+from densenet_jax.options import Option, list_options
 from densenet_jax.training.options import Options
 
-_MODEL_FIELDS = (
-    *("depth", "growth_rate", "dropout", "blocks", "stem_channels", "bottleneck", "compression"),
-    *("stem", "kernel_size", "pooling", "head_units", "head_dropout", "input_dropout"),
-)
+MODEL_OPTIONS = dict([*list_options(WideResNetArchitecture), *list_options(DenseNetArchitecture)])
+RUN_OPTIONS = dict(list_options(Options))
 
 
-def names(text: str) -> list[str]:
-    return [part.strip() for part in text.split(",")]
-
-
-def given(arguments: argparse.Namespace, *fields: str) -> dict[str, Any]:
-    """Those of `fields` that the user has set."""
-    return {name: value for name in fields if (value := getattr(arguments, name)) is not None}
-
-
-def list_group(owner: type, group: str) -> list[str]:
-    """Name the options that `--help` lists under one heading.
+def select(*names: str, group: str | None = None) -> dict[str, Option]:
+    """Pick some of a run's options.
 
     Args:
-        owner: The dataclass that declares them.
-        group: The heading.
+        *names: Single options.
+        group: A heading of `--help`, all of whose options are picked.
 
     Returns:
-        Their names, in the order of declaration.
+        Their declarations, by name.
     """
-    return [name for name, option in list_options(owner) if option.group == group]
+    return {name: x for name, x in RUN_OPTIONS.items() if name in names or x.group == group}
 
 
-def add_options(parser: "argparse._ActionsContainer", owner: type, names: Iterable[str]) -> None:
-    """Add a flag for each of some declared options. One that is not given parses as None.
+def add_options(parser: "argparse._ActionsContainer", options: Mapping[str, Option]) -> None:
+    """Add a flag for each declared option. One that is not given parses as None.
 
     Args:
         parser: A parser, or one of its groups.
-        owner: The dataclass that declares the options.
-        names: Which of them to add.
+        options: The declarations, by name.
     """
-    declared = dict(list_options(owner))
-    for name in names:
-        option, values = declared[name], declared[name].values
-        details: dict[str, Any] = {"type": values.parse, "choices": values.choices}
+    for name, option in options.items():
+        values = option.values
+        how: dict[str, Any] = {"type": values.parse, "choices": values.choices}
         if values.parse is None:
-            details = {
-                "action": argparse.BooleanOptionalAction if option.negatable else "store_true"
-            }
+            how = {"action": argparse.BooleanOptionalAction if option.negatable else "store_true"}
         elif values.metavar:
-            details["metavar"] = values.metavar
+            how["metavar"] = values.metavar
         spellings = option.flags or [f"--{name.replace('_', '-')}"]
-        parser.add_argument(*spellings, dest=name, default=None, help=option.help, **details)
+        parser.add_argument(*spellings, dest=name, default=None, help=option.help, **how)
+
+
+def read(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Collect the flags that the user gave, so that the others keep Python's defaults.
+
+    Args:
+        arguments: The parsed flags.
+        *names: Those to look at.
+
+    Returns:
+        The values that are not None, by name.
+    """
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
 def add_weights(parser: argparse.ArgumentParser) -> None:
+    """Add the argument that names a trained model.
+
+    Args:
+        parser: That of a command.
+    """
     parser.add_argument(
         "weights",
         metavar="WEIGHTS",
@@ -67,34 +70,28 @@ def add_weights(parser: argparse.ArgumentParser) -> None:
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
+    """Add `--model`, and the flags of `MODEL_OPTIONS`.
+
+    Args:
+        parser: That of a command.
+    """
     about = "Dimensions and outputs follow the data. The other flags change the chosen --model."
-    add = parser.add_argument_group("model", about).add_argument
-    add("--model", help=f"{', '.join(DENSENETS)} or wrn-DEPTH-WIDTH (default: one that suits)")
-    add("-L", "--depth", type=int, help="layers in all (default on CIFAR: 40)")
-    add("-k", "--growth-rate", type=int, metavar="K", help="channels a layer adds (on CIFAR: 12)")
-    add("--dropout", type=float, metavar="RATE", help="after each convolution (default: 0)")
-    add(
-        "--blocks",
-        type=parse_integers,
-        metavar="N,N,...",
-        help="layers in each block, in place of -L",
-    )
-    add("--stem-channels", type=int, metavar="N", help="outputs of the first convolution")
-    add("--bottleneck", action=argparse.BooleanOptionalAction, help="a 1x1 before each layer")
-    add("--compression", type=float, metavar="SHARE", help="of channels that a transition keeps")
-    add("--stem", choices=("small", "imagenet"), help="the latter divides each side by 4")
-    add("--kernel-size", type=int, metavar="N", help="odd (default in a named model: 3)")
-    add("--pooling", choices=("avg", "max", "flatten"), help="before the head (default: avg)")
-    add("--head-units", type=parse_integers, metavar="N,N,...", help="hidden dense layers")
-    add("--head-dropout", type=float, metavar="RATE", help="before the last layer")
-    add("--input-dropout", type=float, metavar="RATE", help="of the inputs")
-
-
-def model_changes(arguments: argparse.Namespace) -> dict[str, Any]:
-    return given(arguments, *_MODEL_FIELDS)
+    group = parser.add_argument_group("model", about)
+    names = f"{', '.join(DENSENETS)} or wrn-DEPTH-WIDTH"
+    group.add_argument("--model", help=f"{names} (default: one that suits the data)")
+    # The original's two flags, -L and -k, are listed first.
+    add_options(group, dict(sorted(MODEL_OPTIONS.items(), key=lambda item: not item[1].flags)))
 
 
 def add_data(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
+    """Add the flags that say what data to read, and how.
+
+    Args:
+        parser: That of a command.
+
+    Returns:
+        Their group, for the command to add its own flags to.
+    """
     group = parser.add_argument_group("data")
     add = group.add_argument
     add(
@@ -105,26 +102,49 @@ def add_data(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
     add("--test-dataset", metavar="PATH", help="in place of the data set's test split")
     add("--data-dir", metavar="DIR", help="of the named data sets (default: $DENSENET_JAX_DATA)")
     add("--task", choices=("classification", "multilabel", "regression"))
-    add("--target", type=names, metavar="COLUMNS", help="a table's columns to predict")
+    add("--target", type=_split_names, metavar="COLUMNS", help="a table's columns to predict")
     add("--image-size", type=int, metavar="N", help="the side that pictures are brought to")
     return group
 
 
-def reading(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The data flags as options of `load_dataset`."""
-    return {"test": arguments.test_dataset} | given(
-        arguments, "data_dir", "task", "target", "image_size"
-    )
+def read_data(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Collect the flags of `add_data`, other than `--dataset`.
+
+    Args:
+        arguments: The parsed flags.
+
+    Returns:
+        Keyword arguments of `load_dataset`.
+    """
+    others = read(arguments, "data_dir", "task", "target", "image_size")
+    return {"test": arguments.test_dataset, **others}
 
 
-def add_computing(
-    parser: argparse.ArgumentParser, devices: bool = True
-) -> "argparse._ArgumentGroup":
+def add_computing(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
+    """Add the flags that say how and where to compute.
+
+    Args:
+        parser: That of a command.
+
+    Returns:
+        Their group, for the command to add its own flags to.
+    """
     group = parser.add_argument_group("computing")
-    names = list_group(Options, "computing")
-    add_options(group, Options, [name for name in names if devices or name != "devices"])
+    add_options(group, select(group="computing"))
     return group
 
 
-def computing(arguments: argparse.Namespace) -> dict[str, Any]:
-    return given(arguments, *list_group(Options, "computing"))
+def read_computing(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Collect the flags of `add_computing`.
+
+    Args:
+        arguments: The parsed flags.
+
+    Returns:
+        Keyword arguments of `load`.
+    """
+    return read(arguments, *select(group="computing"))
+
+
+def _split_names(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",")]

@@ -35,8 +35,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     if arguments.output is not None:  # Loading may mean a download, so check this first.
         check_output(arguments.output, Kind.PREDICTIONS, [arguments.weights, *arguments.inputs])
-    model = load(arguments.weights, **flags.computing(arguments))
-    options = flags.given(arguments, "output", "top_k", "features", "heatmaps")
+    model = load(arguments.weights, **flags.read_computing(arguments))
+    options = flags.read(arguments, "output", "top_k", "features", "heatmaps")
     with Meter() as meter:
         found = predict(model, arguments.inputs, progress=meter, **options)
     for text in found.notes:

@@ -13,18 +13,28 @@ LOG_SECONDS = 30
 
 
 def note(text: str) -> None:
+    """Print a line on standard error.
+
+    Args:
+        text: It may hold users' own words, so its control characters are spelled out.
+    """
     print(printable(text), file=sys.stderr, flush=True)
 
 
 def print_metrics(metrics: Mapping[str, float], prefix: str = "") -> None:
-    """Under the original's labels, which scripts read."""
+    """Print scores under the original's labels, which users' scripts read.
+
+    Args:
+        metrics: The scores, by name.
+        prefix: What to put before each name, such as "test ".
+    """
     for name, value in metrics.items():
         label = f"  {prefix}{printable(name)}:"
         print(f"{label:<18}\t{metric_text(name, value)}", flush=True)
 
 
 class Meter:
-    """A bar with the rate and the time left on a terminal, and an occasional line in a log."""
+    """Shows the rate and the time left: as a bar on a terminal, or as occasional lines in a log."""
 
     def __init__(self) -> None:
         self._activity: str | None = None
@@ -39,7 +49,7 @@ class Meter:
         self.clear()
 
     def __call__(self, activity: str, done: int, total: int, afterwards: int = 0) -> None:
-        """`done` of `total` examples are over, and there will be `afterwards` more like them."""
+        """Show progress. The arguments are those of `Observer.progress`."""
         now = time.monotonic()
         if activity != self._activity or done >= total:
             # The first report may include compiling, so the rate is measured from it on.
@@ -48,10 +58,10 @@ class Meter:
             self._first, self._logged_at = (now, done), now
             return
         rate = (done - self._first[1]) / max(now - self._first[0], 1e-9)
-        left = _duration((total - done) / rate)
+        left = _format_duration((total - done) / rate)
         text = f"{100 * done // total}%, {rate:,.1f} examples/s, {left} left"
         if afterwards:
-            text += f" ({_duration((total - done + afterwards) / rate)} in all)"
+            text += f" ({_format_duration((total - done + afterwards) / rate)} in all)"
         if sys.stderr.isatty():
             self._draw(activity, done, total, text)
         elif now - self._logged_at >= LOG_SECONDS:
@@ -59,6 +69,7 @@ class Meter:
             note(f"{activity}: {text}")
 
     def clear(self) -> None:
+        """Remove the bar, if one is shown."""
         if self._bar is not None:
             self._bar.stop()
             self._bar = None
@@ -76,7 +87,7 @@ class Meter:
                 transient=True,
                 auto_refresh=False,
                 redirect_stdout=False,
-                redirect_stderr=False,  # Its stand-in need not say that it is a terminal.
+                redirect_stderr=False,  # Rich's stand-in would not pass for a terminal.
             )
             self._bar.add_task(activity, total=total, text=text)
             self._bar.start()
@@ -84,5 +95,5 @@ class Meter:
         self._bar.update(0, completed=done, text=text, refresh=True)
 
 
-def _duration(seconds: float) -> str:
+def _format_duration(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))

@@ -4,8 +4,6 @@ import argparse
 
 from densenet_jax.cli import flags
 from densenet_jax.cli.terminal import Meter
-from densenet_jax.options import list_options
-from densenet_jax.training.options import Options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,13 +15,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
 
     data = flags.add_data(parser)
-    flags.add_options(data, Options, flags.list_group(Options, "data"))
+    flags.add_options(data, flags.select(group="data"))
     add = data.add_argument
     add("--validate-test", action="store_const", dest="validate", const="test", help="on test data")
     parser.set_defaults(test_fraction=0.2)
 
     training = parser.add_argument_group("training", "Defaults follow the recipe.")
-    flags.add_options(training, Options, flags.list_group(Options, "training"))
+    flags.add_options(training, flags.select(group="training"))
     add = training.add_argument
     add("--load-weights", dest="weights", help="train these further; they decide the model")
 
@@ -51,20 +49,20 @@ def run(arguments: argparse.Namespace) -> None:
     from densenet_jax.training.defaults import ModelRequest
     from densenet_jax.training.fit import fit
 
-    cluster = flags.given(arguments, "coordinator", "hosts", "host_index")
+    cluster = flags.read(arguments, "coordinator", "hosts", "host_index")
     joins = arguments.distributed or cluster
     if joins:
         hosts.join_hosts(**cluster, devices=arguments.devices)
     with Meter() as meter:
         narrator = None if joins and not hosts.is_leader() else Narrator(meter)
         finished = fit(
-            ModelRequest(arguments.model, flags.model_changes(arguments)),
+            ModelRequest(arguments.model, flags.read(arguments, *flags.MODEL_OPTIONS)),
             arguments.dataset,
             needs_model=False,
             observer=narrator,
-            **flags.reading(arguments),
-            **flags.given(arguments, "weights", "save_weights", "save_errors", "restart"),
-            **flags.given(arguments, *dict(list_options(Options))),
+            **flags.read_data(arguments),
+            **flags.read(arguments, "weights", "save_weights", "save_errors", "restart"),
+            **flags.read(arguments, *flags.RUN_OPTIONS),
         )
     if narrator:
         narrator.print_results(finished)

@@ -1,1 +1,1 @@
-"""Recipes, the training step, the loop, checkpoints and histories."""
+"""Training a model: `fit` makes a plan, and the loop carries it out one pure step at a time."""

@@ -93,7 +93,7 @@ def choose(
     named = None if isinstance(model, ModelRequest) else model
     if isinstance(model, ModelRequest) and model.name:
         named = model.describe()
-    benchmark = _find_benchmark(dataset, getattr(model, "name", None))
+    benchmark = _find_benchmark(dataset, getattr(named, "preset", None))
     design = named or (weights.architecture if weights else None)
     recipe = _choose_recipe(design, dataset, benchmark, weights is not None, options)
     if isinstance(model, ModelRequest):
@@ -112,7 +112,7 @@ def _find_benchmark(dataset: Dataset, preset: str | None) -> Benchmark | None:
     """Whose recipe applies: that of the data set or, on pictures like it, that of a preset."""
     if dataset.paper_set:
         return BENCHMARK_OF_SET[dataset.paper_set]
-    return BENCHMARK_OF_PRESET.get(preset.lower()) if preset and _is_like_cifar(dataset) else None
+    return BENCHMARK_OF_PRESET[preset] if preset and _is_like_cifar(dataset) else None
 
 
 def _is_like_cifar(dataset: Dataset) -> bool:

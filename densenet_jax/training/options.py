@@ -6,7 +6,7 @@ An option that has the name of a field of `Recipe` replaces the recipe's value.
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from densenet_jax.errors import UserError, plain
+from densenet_jax.errors import UserError
 from densenet_jax.nn.computing import Formulation, Precision, Scheme
 from densenet_jax.options import (
     NOT_NEGATIVE,
@@ -16,6 +16,7 @@ from densenet_jax.options import (
     check_options,
     declare,
     one_of,
+    to_python,
     whole_number,
 )
 from densenet_jax.training.recipes import QUICK, RECIPES, QuickOptimizer
@@ -94,7 +95,7 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            object.__setattr__(self, name, plain(value))
+            object.__setattr__(self, name, to_python(value))
         check_options(self)
         self._check_combinations()
         if self.shift is not None:

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,6 +16,7 @@ import pytest
 import densenet_jax as dn
 from densenet_jax.cli import narrator, terminal
 from densenet_jax.cli.main import build_parser, main
+from densenet_jax.training.options import Options
 from tests.training import tiny
 
 ROOT = Path(__file__).parents[2]
@@ -78,6 +80,11 @@ def test_the_originals_flags_and_their_abbreviations(line):
 )
 def test_the_last_validation_flag_wins(line, expected):
     assert parsed(line).validate == expected
+
+
+def test_python_and_the_command_line_have_the_same_options():
+    assert {field.name for field in fields(Options)} <= vars(parsed("")).keys()
+    assert Options(init=parsed("--init wrn").init).init == "wrn"
 
 
 def test_training_prints_the_originals_labels_and_writes_its_files(folder, capsys):

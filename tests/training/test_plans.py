@@ -14,6 +14,7 @@ from densenet_jax.data.named.papers import find_paper_set
 from densenet_jax.data.named.registry import NAMED
 from densenet_jax.data.opening import open_data
 from densenet_jax.training.batches import Batches
+from densenet_jax.training.defaults import ModelRequest
 from densenet_jax.training.recipes import Drops, WarmCosine
 from tests.training import tiny
 
@@ -104,6 +105,29 @@ def test_the_wide_resnet_preset_for_svhn(name):
     assert (plan.recipe.batch_size, plan.augmentation) == (128, None)
     np.testing.assert_allclose(epoch_rates(plan), np.repeat([1e-2, 1e-3, 1e-4], [80, 40, 40]))
     np.testing.assert_allclose(plan.start.data.normalization(np.array([0, 51, 255])), [0, 0.2, 1])
+
+
+@pytest.mark.parametrize("describe", [ModelRequest, lambda name, x: dn.architecture(name, **x)])
+@pytest.mark.parametrize(
+    ("name", "dropout", "rate", "augments"),
+    [
+        ("wrn-cifar10", 0, 0.1, True),
+        ("WRN-SVHN", 0.3, 0.01, False),
+        ("wrn-16-8", 0.4, 0.1, False),
+        ("wrn-28-10", 0.3, 0.1, False),
+    ],
+)
+def test_a_preset_goes_by_its_name_alone(describe, name, dropout, rate, augments):
+    plan = tiny.plan(pictures("mine.npz"), describe(name, {"dropout": dropout}), batch_size=2)
+    assert (plan.recipe.learning_rate, bool(plan.augmentation)) == (rate, augments)
+    assert plan.start.architecture.dropout == dropout
+    assert "preset" not in plan.settings
+
+
+@pytest.mark.parametrize("name", ["tfds:cifar10", "tfds:cifar10:3.0.2", "tfds:cifar100:3.*.*"])
+def test_any_version_of_cifar_gets_the_originals_recipe(name):
+    plan = tiny.plan(pictures(name), tiny.DESIGN)
+    assert (plan.recipe.name, plan.augmentation) == ("lasagne", Augmentation(flip=True, shift=4))
 
 
 @pytest.mark.parametrize("epochs", [2, 3, 4, 7, 10, 299])
