@@ -1,8 +1,6 @@
 """Keeping compiled programs between runs, in JAX's persistent cache."""
 
 import os
-import sys
-import tempfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -11,6 +9,8 @@ import jax
 from filelock import FileLock
 from jax.experimental.compilation_cache import compilation_cache
 from platformdirs import user_cache_path
+
+from densenet_jax.files.locks import supports_locks
 
 MAX_BYTES = 2 << 30
 
@@ -42,19 +42,9 @@ def disable() -> None:
 
 
 def _is_suitable(folder: Path) -> bool:
-    if sys.platform == "win32":  # The user's folder is private there, and always has locks.
-        return True
-    import fcntl
-
-    if not (_is_ours(folder, 0o077) and _is_ours(folder.parent, 0o002)):
-        return False
-    # We ask the system directly. Without locks, `filelock` raises, warns or waits, by its version.
-    with tempfile.TemporaryFile(dir=folder) as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
-            return False
-    return True
+    # On Windows a user's folders are private, and have no modes to check.
+    private = os.name == "nt" or (_is_ours(folder, 0o077) and _is_ours(folder.parent, 0o002))
+    return private and supports_locks(folder)
 
 
 def _is_ours(folder: Path, forbidden_modes: int) -> bool:

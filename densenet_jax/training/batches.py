@@ -31,6 +31,8 @@ class Batches:
         """`examples` are the plan's training data, or a frozen body's features of it."""
         self._plan, mesh, batch_size = plan, plan.mesh, plan.recipe.batch_size
         self._capacity = capacity_for(mesh, examples.inputs, batch_size)
+        if plan.make_model(plan.start).network.trains_slowly_in_loops:
+            self._capacity = 1  # `run_steps` then takes its step outside any loop.
         self.stride = choose_stride(plan, self._capacity)
         self._steps_per_dispatch = self.stride
         self._places = batch_size + -batch_size % mesh.size  # Padding evens out the devices.

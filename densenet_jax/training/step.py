@@ -199,8 +199,13 @@ def run_steps(
             state, losses = lax.fori_loop(0, stride, step, carry, unroll=stride == 1)
             return state, losses
 
-        turns = (count + stride - 1) // stride
-        state, losses = lax.fori_loop(0, turns, turn, (state, jnp.zeros(len(batches.rate))))
+        if learner.network.trains_slowly_in_loops and len(batches.rate) == 1:
+            # Even an unrolled loop or a `lax.cond` around the step would make it slow.
+            new, loss = learner.step(state, constants, jax.tree.map(lambda x: x[0], batches))
+            state, losses = jax.tree.map(partial(jnp.where, count > 0), new, state), loss[None]
+        else:
+            turns = (count + stride - 1) // stride
+            state, losses = lax.fori_loop(0, turns, turn, (state, jnp.zeros(len(batches.rate))))
         finite = math.prod(jnp.isfinite(part).all() for part in jax.tree.leaves(state))
         return state, Outcome(losses, jnp.sum(jnp.square(state.trained)), jnp.asarray(finite))
 
