@@ -52,7 +52,7 @@ def place_training(
     most, for_cpu = len(mesh.local_devices), on_cpu(mesh)
 
     def share(count: int) -> int:
-        return math.ceil(batch_size / (count * jax.process_count()))
+        return math.ceil(batch_size / (count * int(jax.process_count())))
 
     def on_each(count: int) -> int:
         examples = 1 if freeze_body else share(count)  # A frozen body keeps no maps.
