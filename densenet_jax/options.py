@@ -2,8 +2,10 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from densenet_jax.errors import UserError, in_words, require_choice, require_counts
@@ -133,6 +135,18 @@ def number(wanted: str, accepts: Callable[[float], bool], metavar: str) -> Value
     return Values(float, check, metavar)
 
 
+def text(metavar: str) -> Values:
+    """Accept any text.
+
+    Args:
+        metavar: What `--help` calls it.
+
+    Returns:
+        The values, for `declare`.
+    """
+    return Values(str, partial(_check_type, str, "text"), metavar)
+
+
 def parse_integers(text: str) -> tuple[int, ...]:
     """Read whole numbers from the command line.
 
@@ -158,12 +172,18 @@ def to_python(value: Any) -> Any:
     return tuple(map(to_python, value)) if isinstance(value, list | tuple) else value
 
 
-def _check_switch(name: str, value: object) -> None:
-    if not isinstance(value, bool):  # Text such as "no" would count as true.
-        raise UserError(f"{in_words(name)} must be True or False, not {value!r}")
+def _check_type(kind: Any, wanted: str, name: str, value: object) -> None:
+    if not isinstance(value, kind):
+        raise UserError(f"{in_words(name)} must be {wanted}, not {value!r}")
 
 
-SWITCH = Values(None, _check_switch)
+def _split_names(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",")]
+
+
+SWITCH = Values(None, partial(_check_type, bool, "True or False"))
+PATH = Values(str, partial(_check_type, str | os.PathLike, "a path"), "PATH")
+NAMES = Values(_split_names, partial(_check_type, tuple, "a list of names"), "COLUMNS")
 COUNTS = Values(parse_integers, lambda name, value: require_counts(**{name: value}), "N,N,...")
 NOT_NEGATIVE = number("a finite number of at least 0", lambda x: 0 <= x < math.inf, "X")
 SHARE = number("at least 0 and below 1", lambda x: 0 <= x < 1, "SHARE")

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from densenet_jax.architectures import DENSENETS, DenseNetArchitecture, WideResNetArchitecture
+from densenet_jax.data.reading import Reading
 from densenet_jax.options import Option, list_options
 from densenet_jax.training.options import Options
 
 MODEL_OPTIONS = dict([*list_options(WideResNetArchitecture), *list_options(DenseNetArchitecture)])
+READING_OPTIONS = dict(list_options(Reading))
 RUN_OPTIONS = dict(list_options(Options))
 
 
@@ -100,10 +102,7 @@ def add_data(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
         help="cifar10 (default), cifar100, svhn, mnist, fashion-mnist, digits, tfds:NAME or a path",
     )
     add("--test-dataset", metavar="PATH", help="in place of the data set's test split")
-    add("--data-dir", metavar="DIR", help="of the named data sets (default: $DENSENET_JAX_DATA)")
-    add("--task", choices=("classification", "multilabel", "regression"))
-    add("--target", type=_split_names, metavar="COLUMNS", help="a table's columns to predict")
-    add("--image-size", type=int, metavar="N", help="the side that pictures are brought to")
+    add_options(group, READING_OPTIONS)
     return group
 
 
@@ -116,7 +115,7 @@ def read_data(arguments: argparse.Namespace) -> dict[str, Any]:
     Returns:
         Keyword arguments of `load_dataset`.
     """
-    others = read(arguments, "data_dir", "task", "target", "image_size")
+    others = read(arguments, *READING_OPTIONS)
     return {"test": arguments.test_dataset, **others}
 
 
@@ -144,7 +143,3 @@ def read_computing(arguments: argparse.Namespace) -> dict[str, Any]:
         Keyword arguments of `load`.
     """
     return read(arguments, *select(group="computing"))
-
-
-def _split_names(text: str) -> list[str]:
-    return [part.strip() for part in text.split(",")]

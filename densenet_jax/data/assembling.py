@@ -61,7 +61,7 @@ def make_split(examples: Examples, task: Task, shape: tuple[int, ...]) -> Split:
             f"{examples.origin} has examples of shape {examples.inputs.shape[1:]} but the "
             f"training examples are {shape}; make them alike"
         )
-    return Split(examples.inputs, make_targets(task, examples))
+    return Split(examples.inputs, make_targets(task, examples), examples.groups)
 
 
 def change_task(dataset: Dataset, task: Task) -> Dataset:
@@ -100,7 +100,8 @@ def restore_labels(dataset: Dataset, split: Split, task: Task) -> Examples:
     """
     names = dataset.task.names
     if dataset.task.kind == "classification":
-        return Examples(dataset.name, split.inputs, split.targets, names)
+        return Examples(dataset.name, split.inputs, split.targets, names, groups=split.groups)
     order = task.names if sorted(task.names) == sorted(names) else names
     columns = {name: column for column, name in enumerate(names)}
-    return Examples(dataset.name, split.inputs, split.targets[:, [columns[name] for name in order]])
+    targets = split.targets[:, [columns[name] for name in order]]
+    return Examples(dataset.name, split.inputs, targets, groups=split.groups)

@@ -45,6 +45,15 @@ class Stream(ABC):
             A digest that changes when the examples do.
         """
 
+    def digest_examples(self) -> np.ndarray | None:
+        """Identify each example by its content, if that is known without reading it again.
+
+        Returns:
+            uint64 [examples], which does not depend on the size that the examples are read at.
+            None leaves it to the caller to read the examples and digest their values.
+        """
+        return None
+
 
 Inputs = np.ndarray | Stream
 
@@ -69,12 +78,16 @@ class Split:
 
     inputs: Inputs  # Raw, uint8 or float32: [examples, *spatial, channels].
     targets: np.ndarray  # As the data set's task describes them.
+    # [examples] of text. Equal text means one patient or recording, whose examples must stay on one
+    # side of any split. None if there are no such groups.
+    groups: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.targets)
 
     def __getitem__(self, indices: np.ndarray) -> "Split":
-        return Split(self.inputs[indices], self.targets[indices])
+        groups = None if self.groups is None else self.groups[indices]
+        return Split(self.inputs[indices], self.targets[indices], groups)
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
 from densenet_jax.data.dataset import Augmentation, Inputs
 from densenet_jax.data.description import DataDescription, InputFormat
+from densenet_jax.data.reading import Reading
 from densenet_jax.files.paths import PathLike, locate
 
 PICTURE_NAME = re.compile(r"\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[bgp]m)$", re.IGNORECASE)
@@ -19,10 +20,28 @@ class Request:
     """How a reader is to read its source."""
 
     format: InputFormat | None = None  # The format to produce. With None, the reader chooses one.
-    target: tuple[str, ...] = ()  # The target columns of a table, if the user named them.
-    usual_target: tuple[str, ...] = ()  # The columns to look for when `target` is empty.
-    image_size: int | None = None
+    reading: Reading = field(default_factory=Reading)  # What the user has said.
+    usual_target: tuple[str, ...] = ()  # The columns to look for if the user named no target.
     labelled: bool = True  # False when predicting, where the targets need not be there.
+
+    @property
+    def target(self) -> tuple[str, ...]:
+        """The target columns of a table, if the user named them."""
+        return tuple(self.reading.target or ())
+
+    def for_test_data(self, format: InputFormat) -> Self:
+        """Ask for a second source, such as a test file, that is read like the first.
+
+        Args:
+            format: The format in which the first was read.
+
+        Returns:
+            This request, without the settings that the format now decides.
+        """
+        settled: dict[str, Any] = dict.fromkeys(
+            ("target", "image_size", "split", "labels", "groups")
+        )
+        return replace(self, reading=replace(self.reading, **settled)).match_format(format)
 
     def match_format(self, format: InputFormat) -> Self:
         """Ask for data that is read like other data, such as the training split.
@@ -59,6 +78,7 @@ class Examples:
     labels: np.ndarray  # Numbers or text: [examples] or [examples, columns].
     classes: tuple[str, ...] = ()  # If the source declares classes, `labels` are indices into them.
     rows: Sequence[int] | None = None  # The line of each example, if the source is a text file.
+    groups: np.ndarray | None = None  # As `Split.groups`.
 
     def name_row(self, index: int) -> str:
         """Say where an example is, for a message.
@@ -85,6 +105,8 @@ class RawDataset:
     notes: tuple[str, ...] = ()
     series: bool = False  # Whether the file's format is one for time series.
     files: tuple[str, ...] = ()  # As `Dataset.files`.
+    # The fields of `Reading` that this kind of source obeys. Any other that is set is refused.
+    obeys: frozenset[str] = frozenset()
 
     @property
     def held_out(self) -> Examples:

@@ -5,10 +5,9 @@ Data flows one way. A name, path or Python object goes to its reader, which retu
 """
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 from densenet_jax.data.assembling import assemble_dataset, change_task, make_split, restore_labels
 from densenet_jax.data.columns import have_same_names
@@ -19,34 +18,27 @@ from densenet_jax.data.named.downloads import find_data_folder
 from densenet_jax.data.named.registry import NAMED
 from densenet_jax.data.readers.arrays import check_scale
 from densenet_jax.data.readers.registry import read_object, read_path
+from densenet_jax.data.reading import Reading
 from densenet_jax.errors import UserError
 from densenet_jax.files.paths import Location, PathLike, expand_home
 
+_FOR_PYTHON_DATA = ("task", "axes", "input_shape", "group", "groups")
+_CHECKED_APART = ("data_dir", "task", "target", "image_size")
 
-def load_dataset(
-    source: PathLike,
-    *,
-    test: PathLike | None = None,
-    data_dir: PathLike | None = None,
-    task: str | None = None,
-    target: Sequence[str] | None = None,
-    image_size: int | None = None,
-) -> Dataset:
+
+def load_dataset(source: PathLike, *, test: PathLike | None = None, **reading: Any) -> Dataset:
     """Read a named data set, `tfds:NAME`, a file or a folder.
 
     Args:
         source: The name or path.
         test: A name or path whose examples replace the source's test split.
-        data_dir: The folder where named data sets are kept.
-        task: "classification", "multilabel" or "regression", if the labels leave it open.
-        target: The target columns of a table.
-        image_size: The side in pixels that picture files are brought to.
+        **reading: The fields of `Reading`, such as `target`.
 
     Returns:
         The data set, with the splits that the source has.
     """
-    stored = _StoredData(_spell(source), test, data_dir, target, image_size)
-    return assemble_dataset(stored.name, stored.read(Request()), task)
+    stored = _StoredData(_spell(source), test, Reading.from_keywords(reading))
+    return assemble_dataset(stored.name, stored.read(Request()), stored.reading.task)
 
 
 def open_data(
@@ -54,11 +46,8 @@ def open_data(
     val: object = None,
     test: object = None,
     *,
-    task: str | None = None,
-    target: Sequence[str] | None = None,
-    image_size: int | None = None,
-    data_dir: PathLike | None = None,
     trained_on: DataDescription | None = None,
+    **settings: Any,
 ) -> Dataset:
     """Open all the data of a training run. An argument that could have no effect is refused.
 
@@ -66,22 +55,21 @@ def open_data(
         data: A Dataset, a name or path, arrays (x, y), or any source of (x, y) pairs.
         val: Validation data: a Dataset, arrays or pairs.
         test: Test data, likewise. It may be a name or path if `data` is one.
-        task: The kind of task, if the labels leave it open.
-        target: As for `load_dataset`.
-        image_size: As for `load_dataset`.
-        data_dir: As for `load_dataset`.
         trained_on: The description in the weights that are to be trained further, if any.
+        **settings: The fields of `Reading`.
 
     Returns:
         One data set, whose splits agree in shape, scale and classes.
     """
+    reading = Reading.from_keywords(settings)
+    task = reading.task
     format = trained_on.format if trained_on else None
     if _is_path(data):
         test_path, test = (test, None) if _is_path(test) else (None, test)
-        stored = _StoredData(_spell(data), test_path, data_dir, target, image_size)
+        stored = _StoredData(_spell(data), test_path, reading)
         dataset = assemble_dataset(stored.name, _read_for_training(stored, format), task)
     else:
-        _refuse_unused(target=target, image_size=image_size, data_dir=data_dir)
+        _refuse_unused(reading, data)
         if isinstance(data, Dataset):
             dataset = data
         else:
@@ -107,10 +95,7 @@ def open_test_data(
     trained_on: DataDescription,
     *,
     test: PathLike | None = None,
-    task: str | None = None,
-    target: Sequence[str] | None = None,
-    image_size: int | None = None,
-    data_dir: PathLike | None = None,
+    **settings: Any,
 ) -> Dataset:
     """Open data to score a model on, reading inputs and labels as its training data's were.
 
@@ -118,27 +103,26 @@ def open_test_data(
         data: As for `open_data`.
         trained_on: The description that the model keeps.
         test: As for `load_dataset`.
-        task: As for `load_dataset`. It matters only if the model's file named no outputs.
-        target: As for `load_dataset`.
-        image_size: As for `load_dataset`.
-        data_dir: As for `load_dataset`.
+        **settings: The fields of `Reading`. The task matters only if the model's file named no
+            outputs.
 
     Returns:
         The data set, with the model's task. If the model's file named no outputs, and the data has
         as many as the model, the data set keeps its own names.
     """
+    reading = Reading.from_keywords(settings)
     if _is_path(data):
-        stored = _StoredData(_spell(data), test, data_dir, target, image_size)
+        stored = _StoredData(_spell(data), test, reading)
         if trained_on.names_known:
             raw = stored.read(Request().match_model(trained_on))
             dataset = assemble_dataset(stored.name, raw, trained_on.task)
         else:
             raw = stored.read(Request().match_format(trained_on.format))
-            dataset = _match_task(assemble_dataset(stored.name, raw, task), trained_on)
+            dataset = _match_task(assemble_dataset(stored.name, raw, reading.task), trained_on)
     else:
-        _refuse_unused(
-            test=test, task=task, target=target, image_size=image_size, data_dir=data_dir
-        )
+        if test is not None:
+            raise UserError("test is for data that is given by name or path: leave it out")
+        _refuse_unused(reading, data)
         if isinstance(data, Dataset):
             dataset = _match_task(data, trained_on)
         else:
@@ -156,9 +140,7 @@ class _StoredData:
 
     name: str
     test: PathLike | None
-    data_dir: PathLike | None
-    target: Sequence[str] | None
-    image_size: int | None
+    reading: Reading
 
     def read(self, request: Request) -> RawDataset:
         """Read the source and its test data.
@@ -169,9 +151,8 @@ class _StoredData:
         Returns:
             The splits. A source with validation data but no test data is tested on the former.
         """
-        name, size = self.name, self.image_size
-        columns = (self.target,) if isinstance(self.target, str) else tuple(self.target or ())
-        request = replace(request, target=columns, image_size=size)
+        name, request = self.name, replace(request, reading=self.reading)
+        columns, size = request.target, self.reading.image_size
         raw = self._read_one(name, request, find_twin=self.test is None)
         if columns and not raw.format.target_columns:
             raise UserError(
@@ -179,8 +160,13 @@ class _StoredData:
             )
         if size is not None and raw.format.shape[:-1] != (size, size):
             raise UserError(f"--image-size is for picture files, and {name} is not; leave it out")
+        for setting in self.reading.given:
+            says_no_groups = (setting, self.reading.group) == ("group", "none")
+            if setting not in (*_CHECKED_APART, *raw.obeys) and not says_no_groups:
+                flag = setting.replace("_", "-")
+                raise UserError(f"--{flag} has no meaning for {name}: leave it out")
         if self.test is not None:
-            alike = Request().match_format(raw.format)
+            alike = request.for_test_data(raw.format)
             return raw.take_test_from(self._read_one(_spell(self.test), alike, find_twin=False))
         if "validation" in raw.splits and "test" not in raw.splits:
             test = raw.splits["validation"]
@@ -190,11 +176,11 @@ class _StoredData:
 
     def _read_one(self, name: str, request: Request, find_twin: bool) -> RawDataset:
         if name in NAMED:
-            return NAMED[name](find_data_folder(self.data_dir))
+            return NAMED[name](find_data_folder(self.reading.data_dir))
         if name.startswith("tfds:"):
             from densenet_jax.data.named.tfds import read_tfds  # Imports Pillow.
 
-            return read_tfds(name.removeprefix("tfds:"), request, self.data_dir)
+            return read_tfds(name.removeprefix("tfds:"), request, self.reading.data_dir)
         path = expand_home(name)
         if not name or not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on some names.)
             raise UserError(
@@ -214,8 +200,10 @@ def _spell(source: PathLike) -> str:
     return f"./{name}" if name in NAMED and isinstance(source, Path) and source.exists() else name
 
 
-def _refuse_unused(**options: object) -> None:
-    if unused := [name for name, value in options.items() if value is not None]:
+def _refuse_unused(reading: Reading, data: object) -> None:
+    """Refuse the settings that Python data could not obey. A Dataset has been read already."""
+    usable = ("task",) if isinstance(data, Dataset) else _FOR_PYTHON_DATA
+    if unused := [name for name in reading.given if name not in usable]:
         raise UserError(f"{unused[0]} is for data that is given by name or path: leave it out")
 
 

@@ -1,9 +1,9 @@
 """A model's scores on a data set: in all, and for each class, label or target."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -88,10 +88,7 @@ def evaluate(
     test_limit: int | None = None,
     progress: Progress | None = None,
     test: PathLike | None = None,
-    task: str | None = None,
-    target: Sequence[str] | None = None,
-    image_size: int | None = None,
-    data_dir: PathLike | None = None,
+    **reading: Any,
 ) -> Evaluation:
     """Score a model as `Model.evaluate` does, and report on each class, label or target.
 
@@ -102,24 +99,13 @@ def evaluate(
         confusion: A `.png`, `.svg` or `.pdf` file to write `Evaluation.plot_confusion` to.
         test_limit: The most examples to score.
         progress: Called with the number of examples done, and their total.
-        test: As for `load_dataset`. This and the rest are for `data` that is a name or path.
-        task: As for `load_dataset`.
-        target: As for `load_dataset`.
-        image_size: As for `load_dataset`.
-        data_dir: As for `load_dataset`.
+        test: As for `load_dataset`.
+        **reading: The fields of `Reading`, as for `load_dataset`.
 
     Returns:
         The metrics, and the model's answer for each example.
     """
-    dataset = open_test_data(
-        data,
-        model.weights.data,
-        test=test,
-        task=task,
-        target=target,
-        image_size=image_size,
-        data_dir=data_dir,
-    )
+    dataset = open_test_data(data, model.weights.data, test=test, **reading)
     if report is not None:
         report = check_output(report, Kind.REPORT, dataset.files)
     if confusion is not None:
@@ -129,7 +115,7 @@ def evaluate(
     if model.weights.data.normalization is None:
         source = dataset.name if dataset.test else "CIFAR-10"
         notes += (f"the weights hold no input statistics; using those of {source}",)
-    model = model.match_data(dataset, resize=image_size is not None)
+    model = model.match_data(dataset, resize=reading.get("image_size") is not None)
     split = limit_split(dataset, dataset.held_out, test_limit, seed=0)
     metrics, answers, kept = model.score(split, progress)
 

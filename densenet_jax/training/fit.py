@@ -1,11 +1,11 @@
 """`fit`: open the data, plan the run, find what is done already, train, test and save."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from densenet_jax.architectures import Architecture
 from densenet_jax.data.opening import open_data
+from densenet_jax.data.reading import READING_NAMES
 from densenet_jax.errors import UserError, require_choice
 from densenet_jax.files.paths import PathLike
 from densenet_jax.model import Model
@@ -55,11 +55,7 @@ def fit(
     data: Any,
     val: Any = None,
     *,
-    task: str | None = None,
-    target: Sequence[str] | None = None,
-    image_size: int | None = None,
     test: Any = None,
-    data_dir: PathLike | None = None,
     weights: Model | PathLike | None = None,
     save_weights: PathLike | None = None,
     save_errors: PathLike | None = None,
@@ -78,11 +74,7 @@ def fit(
         model: An architecture, a model's name, or None for one that suits the data.
         data: A Dataset, arrays (x, y), any source of such pairs, or a name or a path.
         val: Data to score after each epoch.
-        task: "classification", "multilabel" or "regression", if the targets leave it open.
-        target: The columns to predict, if `data` is a table's path.
-        image_size: The side that picture files are brought to.
         test: Data to score at the end, in place of the test split of `data`.
-        data_dir: Where the named data sets are kept.
         weights: A model, or any file of weights, to train further.
         save_weights: The file for the trained model.
         save_errors: The file for the history.
@@ -90,11 +82,12 @@ def fit(
         restart: Whether to train from the start, and replace the run that the files hold.
         needs_model: Whether to train a finished run again if only its history was saved.
         observer: Hears of the progress.
-        **options: The fields of `Options`, such as `epochs`.
+        **options: The fields of `Options`, such as `epochs`, and of `Reading`, such as `target`.
 
     Returns:
         The trained model, its history and its scores.
     """
+    reading = {name: options.pop(name) for name in READING_NAMES if name in options}
     settings, observer = _read_options(options, val is not None), observer or Observer()
     model = _read_model(model, weights is not None)
     devices.prepare(settings.devices)
@@ -104,16 +97,8 @@ def fit(
         with signals.allow_interruption():
             with hosts.fail_together():
                 loaded, loaded_file = _load(weights)
-                dataset = open_data(
-                    data,
-                    val,
-                    test,
-                    task=task,
-                    target=target,
-                    image_size=image_size,
-                    data_dir=data_dir,
-                    trained_on=loaded.data if loaded else None,
-                )
+                trained_on = loaded.data if loaded else None
+                dataset = open_data(data, val, test, trained_on=trained_on, **reading)
                 plan = make_plan(model, dataset, loaded, settings)
             plan = replace(plan, mesh=agree_on_mesh(plan.mesh))
             outputs.check(dataset.files, loaded_file)
@@ -157,7 +142,7 @@ def _make_run(plan: Plan, weights: Weights | None, history: History) -> Run:
 
 def _read_options(options: dict[str, Any], has_validation_data: bool) -> Options:
     for name in options:
-        require_choice("option", name, dict(list_options(Options)))
+        require_choice("option", name, [*dict(list_options(Options)), *READING_NAMES])
     settings = Options(**options)
     if settings.validate == "test" and has_validation_data:
         raise UserError('validate="test" would leave val unused: leave one of them out')

@@ -18,7 +18,7 @@ from densenet_jax.weights.weights import Weights
 
 T = TypeVar("T")
 
-VERSION = 1
+VERSION = 2
 MAX_INPUT_VALUES = 1 << 28
 MAX_SHORT_SIDE = 1 << 13
 _ARCHITECTURES: dict[str, type[Architecture]] = {

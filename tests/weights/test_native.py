@@ -101,7 +101,7 @@ def test_a_damaged_array_is_refused(arrays, key, change, message):
 @pytest.mark.parametrize(
     ("part", "field", "value", "message"),
     [
-        (None, "version", 2, "format version 2.*upgrade"),
+        (None, "version", 3, "format version 3.*upgrade"),
         ("architecture", "kind", "vgg", "Invalid value 'vgg' - at `..architecture.kind`"),
         ("architecture", "colour", 1, "unknown field `colour`"),
         ("format", "a\nb", 1, r"unknown field `a\\nb`"),

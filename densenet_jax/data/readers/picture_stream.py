@@ -25,7 +25,6 @@ from densenet_jax.data.readers.pictures import (
 from densenet_jax.errors import UserError
 
 SMALL_SIDE = 64  # Larger pictures count as photographs, and are scaled down to this size.
-MAX_IMAGE_SIZE = 4096
 CENTRE_FRACTION = 0.875  # The share of a photograph's short side that its centre crop keeps.
 THREADS = min(32, os.cpu_count() or 1)
 LONGEST_RUN = 16  # The most pictures that a thread takes at once.
@@ -105,7 +104,7 @@ def read_pictures(splits: dict[str, Examples], request: Request) -> RawDataset:
     format = _choose_format(request, own, photographs)
     dtype = np.dtype(np.float32 if "F" in every["mode"] else np.uint8)
     notes = []
-    if not request.format and not request.image_size:
+    if not request.format and not request.reading.image_size:
         size = "x".join(map(str, format.shape[:2]))
         notes.append(f"pictures of about {height}x{width} are read at {size}; see --image-size")
     if several := every["several"].sum():
@@ -128,8 +127,6 @@ def read_pictures(splits: dict[str, Examples], request: Request) -> RawDataset:
 
 
 def _check_request(request: Request, origin: str) -> None:
-    if request.image_size is not None and not 1 <= request.image_size <= MAX_IMAGE_SIZE:
-        raise UserError(f"--image-size must be 1 to {MAX_IMAGE_SIZE}, not {request.image_size}")
     format = request.format
     if format and not format.takes_pictures:
         raise UserError(
@@ -144,7 +141,7 @@ def _choose_format(request: Request, own: InputFormat, photographs: bool) -> Inp
     if photographs and not request.format:
         shape = (SMALL_SIDE, SMALL_SIDE, own.shape[-1])
         format = InputFormat(shape, round(SMALL_SIDE / CENTRE_FRACTION))
-    if not (size := request.image_size):
+    if not (size := request.reading.image_size):
         return format
     short_side = format.short_side and round(format.short_side * size / min(format.shape[:2]))
     return replace(format, shape=(size, size, format.shape[-1]), short_side=short_side)

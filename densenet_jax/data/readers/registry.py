@@ -75,7 +75,7 @@ def read_path(path: Path, request: Request, find_twin: bool) -> RawDataset:
         return read_folder(path, request)
     raw = read_file(path, request)
     if find_twin and "test" not in raw.splits and (twin := find_test_file(path)):
-        raw = raw.take_test_from(read_file(twin, Request().match_format(raw.format)))
+        raw = raw.take_test_from(read_file(twin, request.for_test_data(raw.format)))
         return raw.add_note(f"the test data is {twin}")
     return raw
 

@@ -1,0 +1,93 @@
+"""What a user may say about how data is read. Each field is a keyword argument, and most a flag."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from densenet_jax.errors import require_choice
+from densenet_jax.files.paths import PathLike
+from densenet_jax.options import (
+    COUNTS,
+    NAMES,
+    PATH,
+    check_options,
+    declare,
+    one_of,
+    text,
+    to_python,
+    whole_number,
+)
+
+MAX_IMAGE_SIZE = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """None leaves a setting to the data, or to the model that the data is read for."""
+
+    data_dir: PathLike | None = declare(
+        None, PATH, "the folder of the named data sets (default: $DENSENET_JAX_DATA)"
+    )
+    task: str | None = declare(
+        None, one_of(("classification", "multilabel", "regression")), "if the labels leave it open"
+    )
+
+    # Tables.
+    target: Sequence[str] | None = declare(None, NAMES, "a table's columns to predict")
+    inputs: Sequence[str] | None = declare(
+        None, NAMES, "a table's input columns: names, ranges FIRST:LAST, or patterns with *"
+    )
+    group: str | None = declare(
+        None,
+        text("COLUMN|PATTERN|none"),
+        "what says which examples are of one patient or recording, and so stay together",
+    )
+    split: str | None = declare(None, text("COLUMN"), "the column that says train, val or test")
+
+    # Arrays and series.
+    axes: str | None = declare(None, text("CL|HW|DHW|..."), "the axes of one example")
+    input_shape: tuple[int, ...] | None = declare(None, COUNTS, "fold each row into this shape")
+    lengths: str | None = declare(
+        None, one_of(("pad", "cut", "resample")), "how signals of unequal length are made alike"
+    )
+    labels: PathLike | None = declare(None, PATH, "a separate file with a label for each example")
+    groups: Any = None  # Only in Python: the group of each example, for arrays and pairs.
+
+    # Pictures.
+    image_size: int | None = declare(
+        None, whole_number(most=MAX_IMAGE_SIZE), "the side that pictures are brought to"
+    )
+    crop: str | None = declare(
+        None, one_of(("none", "center", "random")), "how a picture is fitted to that size"
+    )
+    picture_dir: PathLike | None = declare(None, PATH, "where the pictures of a table lie")
+
+    def __post_init__(self) -> None:
+        for name in "target", "inputs":  # One name may stand for a list of one.
+            if isinstance(value := getattr(self, name), str):
+                object.__setattr__(self, name, (value,))
+        for name in "target", "inputs", "input_shape", "image_size":
+            object.__setattr__(self, name, to_python(getattr(self, name)))
+        check_options(self)
+
+    @classmethod
+    def from_keywords(cls, keywords: dict[str, Any]) -> Self:
+        """Check a function's keyword arguments.
+
+        Args:
+            keywords: Values of the fields, by name.
+
+        Returns:
+            The settings.
+        """
+        for name in keywords:
+            require_choice("option", name, READING_NAMES)
+        return cls(**keywords)
+
+    @property
+    def given(self) -> list[str]:
+        """The names of the settings that the user has made."""
+        return [name for name in READING_NAMES if getattr(self, name) is not None]
+
+
+READING_NAMES = tuple(field.name for field in fields(Reading))
