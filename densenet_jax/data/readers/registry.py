@@ -14,7 +14,7 @@ from densenet_jax.data.examples import RawDataset, Request
 from densenet_jax.data.readers.array_files import read_npy_file, read_npz_file
 from densenet_jax.data.readers.arrays import read_arrays
 from densenet_jax.data.readers.pairs import read_pairs
-from densenet_jax.data.readers.tables import read_tabular
+from densenet_jax.data.readers.tables.reader import read_tabular
 from densenet_jax.data.readers.ts import read_ts
 from densenet_jax.data.readers.twins import find_test_file, find_training_file
 from densenet_jax.errors import UserError

@@ -40,12 +40,14 @@ def read_tabular(path: Path, request: Request) -> RawDataset:
     files = [column for column, cell in enumerate(sample[0]) if is_picture(cell)]
     targets = _choose_targets(table, request, sample, files)
     target_columns = tuple(table.names[column] for column in targets)
+    group = _choose_group(table, request)
     if files:
         raw = _read_picture_list(table, request, files, targets)
     else:
         raw = _read_signals(
-            table, request, _choose_inputs(table, request, sample, targets), targets
+            table, request, _choose_inputs(table, request, sample, targets + group), targets
         )
+    raw = _add_groups(raw, table, group)
     notes = [f"{path}: skipped {table.title_lines} title line(s)"] if table.title_lines else []
     if targets and not table.header and target_columns != request.usual_target:
         notes.append(f"{path} has no header; the target is column {', '.join(target_columns)}")
@@ -54,6 +56,26 @@ def read_tabular(path: Path, request: Request) -> RawDataset:
         format=replace(raw.format, target_columns=target_columns),
         target_names=target_columns if table.header else (),
         notes=(*notes, *raw.notes),
+    )
+
+
+def _choose_group(table: Table, request: Request) -> list[int]:
+    said = request.reading.group
+    if said:
+        return [] if said == "none" else _require_columns(table, [said], "check --group")
+    usual = ("patient_id", "patient id", "subject_id", "lesion_id")
+    return [column for column in _find_columns(table, usual) if column is not None][:1]
+
+
+def _add_groups(raw: RawDataset, table: Table, group: list[int]) -> RawDataset:
+    if not group:
+        return raw
+    groups = np.array([cells[group[0]] for _, cells in table.read_full_rows()])
+    return replace(
+        raw,
+        splits={"train": replace(raw.splits["train"], groups=groups)},
+        format=replace(raw.format, group_column=table.names[group[0]]),
+        obeys=raw.obeys | {"group"},
     )
 
 

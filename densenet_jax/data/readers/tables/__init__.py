@@ -1,0 +1,1 @@
+"""Tables with one example a row, and what their columns mean."""
