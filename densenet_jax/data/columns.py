@@ -58,7 +58,7 @@ def are_features(inputs: Inputs, format: InputFormat) -> bool:
     Returns:
         Whether each example is one row whose columns are separate features.
     """
-    if len(format.shape) != 2 or format.shape[1] != 1 or format.stretch:
+    if len(format.shape) != 2 or format.shape[1] != 1 or format.lengths:
         return False
     width = format.shape[0]
     if width < FEWEST_STEPS:

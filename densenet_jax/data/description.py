@@ -29,6 +29,15 @@ class InputFormat:
     row_axes: str = ""
     stretch: bool = False  # Whether series of any length are resampled to `shape`.
     pixels: bool = True  # Whether the values are on the pictures' scale of 0 to 255.
+    pad: bool = False  # Whether shorter series are padded to `shape`.
+    cut: bool = False  # Whether longer series are cut to `shape`.
+    axes: str | None = None  # The axes of one example in the source, if `--axes` named them.
+    input_shape: tuple[int, ...] | None = None  # What a row is folded into, in the source's order.
+
+    @property
+    def lengths(self) -> str | None:
+        """The `--lengths` by which series are brought to `shape`. None if they must have it."""
+        return "resample" if self.stretch else "cut" if self.cut else "pad" if self.pad else None
 
     @property
     def takes_pictures(self) -> bool:

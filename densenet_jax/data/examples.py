@@ -10,6 +10,7 @@ import numpy as np
 from densenet_jax.data.dataset import Augmentation, Inputs
 from densenet_jax.data.description import DataDescription, InputFormat
 from densenet_jax.data.reading import Reading
+from densenet_jax.errors import UserError
 from densenet_jax.files.paths import PathLike, locate
 
 PICTURE_NAME = re.compile(r"\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[bgp]m)$", re.IGNORECASE)
@@ -23,6 +24,10 @@ class Request:
     reading: Reading = field(default_factory=Reading)  # What the user has said.
     usual_target: tuple[str, ...] = ()  # The columns to look for if the user named no target.
     labelled: bool = True  # False when predicting, where the targets need not be there.
+    # The format of weights that are trained further. The data may have another, but where it leaves
+    # its axes or lengths open, this one settles them.
+    earlier: InputFormat | None = None
+    may_lengthen: bool = False  # Whether padded series may be longer than those of `format`.
 
     @property
     def target(self) -> tuple[str, ...]:
@@ -41,7 +46,8 @@ class Request:
         settled: dict[str, Any] = dict.fromkeys(
             ("target", "image_size", "split", "labels", "groups")
         )
-        return replace(self, reading=replace(self.reading, **settled)).match_format(format)
+        reading = replace(self.reading, **settled)
+        return replace(self, reading=reading, may_lengthen=True).match_format(format)
 
     def match_format(self, format: InputFormat) -> Self:
         """Ask for data that is read like other data, such as the training split.
@@ -103,7 +109,9 @@ class RawDataset:
     augmentation: Augmentation | None = None  # None stands for a small shift.
     augment_by_default: bool = False
     notes: tuple[str, ...] = ()
-    series: bool = False  # Whether the file's format is one for time series.
+    series: bool = (
+        False  # Whether the file's format is one for time series, and so obeys `lengths`.
+    )
     files: tuple[str, ...] = ()  # As `Dataset.files`.
     # The fields of `Reading` that this kind of source obeys. Any other that is set is refused.
     obeys: frozenset[str] = frozenset()
@@ -124,6 +132,31 @@ class RawDataset:
         """
         return replace(self, notes=(*self.notes, note))
 
+    def add_groups(self, role: str, groups: object, origin: str) -> Self:
+        """Say which examples of one split belong together.
+
+        Args:
+            role: The split.
+            groups: A number or text for each of its examples.
+            origin: What messages call `groups`.
+
+        Returns:
+            A copy whose split has the groups, as text.
+        """
+        examples, values = self.splits[role], np.asarray(groups)
+        count = len(examples.inputs)
+        if values.shape not in ((count,), (count, 1)):
+            raise UserError(
+                f"{origin} has the shape {values.shape}; give one group for each of the "
+                f"{count:,} examples of {examples.origin}"
+            )
+        if values.dtype.kind == "f" and np.isfinite(values).all() and not (values % 1).any():
+            values = values.astype(np.int64)  # Patient 7.0 of one split is patient 7 of another.
+        names = np.char.strip(values.ravel().astype(str))
+        if (missing := np.isin(names, ("", "nan", "None", "<NA>"))).any():
+            raise UserError(f"{origin}, row {missing.argmax()} names no group; fill it in")
+        return replace(self, splits={**self.splits, role: replace(examples, groups=names)})
+
     def add_files(self, *paths: PathLike) -> Self:
         """Record files that were read, so that no output replaces them.
 
@@ -142,11 +175,20 @@ class RawDataset:
             other: The source, read in this one's format.
 
         Returns:
-            A copy with that test split, and with the notes and files of both.
+            A copy with that test split, and with the notes and files of both. If the test series
+            are the longest, the others are padded to their length.
         """
+        splits, format = self.splits, self.format
+        if format.pad and (more := other.format.shape[0] - format.shape[0]) > 0:
+            format, widths = replace(format, shape=other.format.shape), ((0, 0), (0, more), (0, 0))
+            splits = {
+                role: replace(split, inputs=np.pad(np.asarray(split.inputs), widths, "mean"))
+                for role, split in splits.items()
+            }
         return replace(
             self,
-            splits={**self.splits, "test": other.held_out},
+            splits={**splits, "test": other.held_out},
+            format=format,
             notes=tuple(dict.fromkeys(self.notes + other.notes)),
             files=self.files + other.files,
         )

@@ -44,10 +44,10 @@ def read_inputs(
     items = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
     if not items:
         raise UserError("there is nothing to predict on; give at least one input")
-    format, request = trained_on.format, Request(labelled=False).match_model(trained_on)
+    request = Request(labelled=False).match_model(trained_on)
     only_arrays = not any(isinstance(item, str | os.PathLike | Image.Image) for item in items)
     if only_arrays and len({np.shape(item) for item in items}) == 1:
-        return _name_rows(read_unlabelled_array(inputs, "the array", format), notes)
+        return _name_rows(read_unlabelled_array(inputs, "the array", request), notes)
 
     parts: list[NamedInputs] = []
     found = [each for item in items for each in _expand_folder(item, notes)]
@@ -60,7 +60,7 @@ def read_inputs(
             if isinstance(item, str):
                 raw = read_file(Path(item), request)
             else:
-                raw = read_unlabelled_array(item, f"array {index}", format)
+                raw = read_unlabelled_array(item, f"array {index}", request)
             parts.append(_name_rows(raw, notes))
     if len(parts) == 1:
         return parts[0]

@@ -22,8 +22,8 @@ from densenet_jax.data.reading import Reading
 from densenet_jax.errors import UserError
 from densenet_jax.files.paths import Location, PathLike, expand_home
 
-_FOR_PYTHON_DATA = ("task", "axes", "input_shape", "group", "groups")
-_CHECKED_APART = ("data_dir", "task", "target", "image_size")
+_FOR_PYTHON_DATA = ("task", "axes", "input_shape", "lengths", "group", "groups")
+_CHECKED_APART = ("data_dir", "task", "target", "image_size", "groups")
 
 
 def load_dataset(source: PathLike, *, test: PathLike | None = None, **reading: Any) -> Dataset:
@@ -73,7 +73,8 @@ def open_data(
         if isinstance(data, Dataset):
             dataset = data
         else:
-            dataset = assemble_dataset("arrays", read_object(data, "the data", format), task)
+            raw = _read_python_data(data, Request(reading=reading, earlier=format))
+            dataset = assemble_dataset("arrays", raw, task)
     if task not in (None, dataset.task.kind):
         raise UserError(
             f"{dataset.name} was read for {dataset.task.kind}: tell load_dataset the task"
@@ -126,7 +127,7 @@ def open_test_data(
         if isinstance(data, Dataset):
             dataset = _match_task(data, trained_on)
         else:
-            raw = read_object(data, "the data", trained_on.format)
+            raw = _read_python_data(data, Request(trained_on.format, reading))
             dataset = assemble_dataset("arrays", raw, trained_on.task)
     # Weights without statistics take those of the training split, so then any scale is right.
     if trained_on.normalization or not dataset.test:
@@ -160,11 +161,7 @@ class _StoredData:
             )
         if size is not None and raw.format.shape[:-1] != (size, size):
             raise UserError(f"--image-size is for picture files, and {name} is not; leave it out")
-        for setting in self.reading.given:
-            says_no_groups = (setting, self.reading.group) == ("group", "none")
-            if setting not in (*_CHECKED_APART, *raw.obeys) and not says_no_groups:
-                flag = setting.replace("_", "-")
-                raise UserError(f"--{flag} has no meaning for {name}: leave it out")
+        raw = _obey(self.reading, raw, name)
         if self.test is not None:
             alike = request.for_test_data(raw.format)
             return raw.take_test_from(self._read_one(_spell(self.test), alike, find_twin=False))
@@ -187,6 +184,21 @@ class _StoredData:
                 f"{name!r} is no file or folder, nor one of {', '.join(NAMED)}, tfds:NAME"
             )
         return read_path(path, request, find_twin)
+
+
+def _read_python_data(data: object, request: Request) -> RawDataset:
+    return _obey(request.reading, read_object(data, "the data", request), "these arrays")
+
+
+def _obey(reading: Reading, raw: RawDataset, name: str) -> RawDataset:
+    """Refuse any setting that the reader did not obey, and add the groups that the user passed."""
+    obeyed = (*_CHECKED_APART, *raw.obeys, *["lengths"] * raw.series)
+    for setting in reading.given:
+        says_no_groups = (setting, reading.group) == ("group", "none")
+        if setting not in obeyed and not says_no_groups:
+            flag = setting.replace("_", "-")
+            raise UserError(f"--{flag} has no meaning for {name}: leave it out")
+    return raw if reading.groups is None else raw.add_groups("train", reading.groups, "groups")
 
 
 def _is_path(value: object) -> TypeGuard[PathLike]:
@@ -214,7 +226,7 @@ def _read_for_training(stored: _StoredData, format: InputFormat | None) -> RawDa
     if format.takes_pictures:
         return stored.read(Request().match_format(format))
     # Only reading a table shows whether it has the weights' columns in another order.
-    raw = stored.read(Request())
+    raw = stored.read(Request(earlier=format))
     columns = raw.format.columns
     if columns != format.columns and have_same_names(columns, format.columns):
         return stored.read(Request().match_format(format))
@@ -226,7 +238,7 @@ def _open_split(given: object, role: str, dataset: Dataset) -> Split:
     if isinstance(given, Dataset):
         examples = restore_labels(given, given.held_out, dataset.task)
     else:
-        examples = read_object(given, f"the {role} data", dataset.format).held_out
+        examples = read_object(given, f"the {role} data", Request(dataset.format)).held_out
     return make_split(examples, dataset.task, dataset.format.shape)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from densenet_jax.errors import require_choice
+from densenet_jax.errors import UserError, require_choice
 from densenet_jax.files.paths import PathLike
 from densenet_jax.options import (
     COUNTS,
@@ -19,6 +19,7 @@ from densenet_jax.options import (
 )
 
 MAX_IMAGE_SIZE = 4096
+SPATIAL_AXES = ("L", "HW", "DHW")  # Of a signal, a picture and a volume, in the order we keep.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +70,8 @@ class Reading:
         for name in "target", "inputs", "input_shape", "image_size":
             object.__setattr__(self, name, to_python(getattr(self, name)))
         check_options(self)
+        if self.axes is not None:
+            object.__setattr__(self, "axes", _spell_axes(self.axes))
 
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> Self:
@@ -88,6 +91,17 @@ class Reading:
     def given(self) -> list[str]:
         """The names of the settings that the user has made."""
         return [name for name in READING_NAMES if getattr(self, name) is not None]
+
+
+def _spell_axes(given: str) -> str:
+    """Return `--axes` in capitals, without the N of `NCHW`, and refuse any that we cannot read."""
+    axes = given.upper().replace(",", "").removeprefix("N")
+    if sorted(axes.replace("C", "", 1)) not in map(sorted, SPATIAL_AXES):
+        raise UserError(
+            f"--axes {given} names no layout; give L for a signal, HW for a picture or DHW for a "
+            "volume, in the data's order and with a C where any channels are, as in CL or HWC"
+        )
+    return axes
 
 
 READING_NAMES = tuple(field.name for field in fields(Reading))

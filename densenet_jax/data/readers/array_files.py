@@ -30,7 +30,7 @@ def read_npz_file(path: Path, request: Request) -> RawDataset:
         if not usual and len(arrays) != 1:
             raise UserError(f"{path} has the arrays {list_names(list(arrays))}; name the inputs x")
         name = usual[0] if usual else next(iter(arrays))
-        return read_unlabelled_array(arrays[name], f"{path} ({name})", request.format)
+        return read_unlabelled_array(arrays[name], f"{path} ({name})", request)
     classes = tuple(np.ravel(arrays.get("class_names", ())).astype(str).tolist())
     parts = {}
     for split, suffix in _find_suffixes(set(arrays)).items():
@@ -41,7 +41,7 @@ def read_npz_file(path: Path, request: Request) -> RawDataset:
                 "save x_train and y_train, and optionally x_test and y_test"
             )
         origin = f"{path} ({x}, {y})"
-        parts[split] = read_arrays(arrays[x], arrays[y], origin, request.format, classes)
+        parts[split] = read_arrays(arrays[x], arrays[y], origin, request, classes)
     splits = {split: part.splits["train"] for split, part in parts.items()}
     return replace(parts["train"], splits=splits)
 
@@ -63,7 +63,7 @@ def read_npy_file(path: Path, request: Request) -> RawDataset:
         array = np.array(np.lib.format.open_memmap(path, "r"))
     except (OSError, ValueError) as error:
         raise UserError(f"{path} is not a whole .npy file of plain numbers: {error}") from error
-    return read_unlabelled_array(array, str(path), request.format)
+    return read_unlabelled_array(array, str(path), request)
 
 
 def _find_suffixes(names: set[str]) -> dict[str, str]:

@@ -10,9 +10,9 @@ from typing import Any, Self
 import numpy as np
 
 from densenet_jax.data.dataset import Inputs, Stream
-from densenet_jax.data.description import InputFormat
-from densenet_jax.data.examples import Examples, RawDataset
+from densenet_jax.data.examples import Examples, RawDataset, Request
 from densenet_jax.data.readers.arrays import (
+    LAYOUT_SETTINGS,
     convert_values,
     describe_layout,
     infer_format,
@@ -61,8 +61,8 @@ class Pairs(Stream):
 class _Converter:
     """Converts a source's items to raw inputs and labels, and checks that they are all alike."""
 
-    def __init__(self, source: Any, origin: str, expected: InputFormat | None) -> None:
-        self.origin, self._expected = origin, expected
+    def __init__(self, source: Any, origin: str, request: Request) -> None:
+        self.origin, self._request = origin, request
         self._keys = getattr(getattr(source, "dataset_info", None), "supervised_keys", None)
         self._first: np.ndarray | None = None
         self.notes: tuple[str, ...] = ()
@@ -92,11 +92,12 @@ class _Converter:
 
             x = np.atleast_3d(np.asarray(decode(x)))
         given = to_numpy(x, place)
-        batch = move_channels_last(given[None], place, is_tensor(x), self._expected)
+        batch = move_channels_last(given[None], place, self._request, is_tensor(x))
         # The example is copied, since a source may fill the same buffer again.
         example = np.array(convert_values(batch, self.origin, row)[0], order="C")
         if self._first is None:
-            self._first, self.notes = example, describe_layout(given.shape, example.shape)
+            self._first = example
+            self.notes = describe_layout(given.shape, example.shape, self._request)
         if (example.shape, example.dtype) != (self._first.shape, self._first.dtype):
             raise UserError(
                 f"{place} is {example.dtype} {example.shape} but the first example is "
@@ -204,19 +205,19 @@ class _IterableSource:
         self.inputs, self._used[:] = inputs, False
 
 
-def read_pairs(source: Any, origin: str, expected: InputFormat | None) -> RawDataset:
+def read_pairs(source: Any, origin: str, request: Request) -> RawDataset:
     """Read a Python source of (x, y) pairs. docs/data.md says how each kind is treated.
 
     Args:
         source: A data set, a DataLoader, or any iterable of pairs or of batches.
         origin: What messages call it.
-        expected: The format of a model or of the training data, which settles the order of axes.
+        request: How to read it.
 
     Returns:
         Its examples, as the split "train".
     """
     dataset = source.dataset if _is_torch(source, "DataLoader") else source
-    convert = _Converter(dataset, origin, expected)
+    convert = _Converter(dataset, origin, request)
     indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
     if isinstance(dataset, dict) or not (indexed or hasattr(dataset, "__iter__")):
         raise UserError(f"{origin} is a {type(source).__name__}; give one split's (x, y) pairs")
@@ -229,7 +230,8 @@ def read_pairs(source: Any, origin: str, expected: InputFormat | None) -> RawDat
     else:
         inputs, labels = _read_iterable(source, convert)
     examples = Examples(origin, inputs, labels, _find_declared_classes(dataset, labels))
-    return RawDataset({"train": examples}, infer_format(inputs), notes=convert.notes)
+    format = infer_format(inputs, request)
+    return RawDataset({"train": examples}, format, notes=convert.notes, obeys=LAYOUT_SETTINGS)
 
 
 def _read_indexed(source: _IndexedSource, origin: str) -> tuple[Inputs, np.ndarray]:

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from densenet_jax.data.description import InputFormat
 from densenet_jax.data.examples import RawDataset, Request
 from densenet_jax.data.readers.array_files import read_npy_file, read_npz_file
 from densenet_jax.data.readers.arrays import read_arrays
@@ -80,13 +79,13 @@ def read_path(path: Path, request: Request, find_twin: bool) -> RawDataset:
     return raw
 
 
-def read_object(source: object, origin: str, expected: InputFormat | None) -> RawDataset:
+def read_object(source: object, origin: str, request: Request) -> RawDataset:
     """Read data that a Python program passes.
 
     Args:
         source: A tuple (x, y) of arrays, or anything that gives (x, y) pairs.
         origin: What messages call it.
-        expected: The format of a model or of the training data, which settles the order of axes.
+        request: How to read it.
 
     Returns:
         Its examples, as the split "train".
@@ -94,5 +93,5 @@ def read_object(source: object, origin: str, expected: InputFormat | None) -> Ra
     if isinstance(source, str | os.PathLike):
         raise UserError(f"{origin} must be arrays or (x, y) pairs; load_dataset reads files")
     if isinstance(source, tuple) and len(source) == 2 and not isinstance(source[0], tuple):
-        return read_arrays(source[0], source[1], origin, expected)
-    return read_pairs(source, origin, expected)
+        return read_arrays(source[0], source[1], origin, request)
+    return read_pairs(source, origin, request)

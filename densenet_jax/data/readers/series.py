@@ -2,7 +2,6 @@
 
 import math
 import struct
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,10 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from densenet_jax.data.description import InputFormat
+from densenet_jax.data.examples import Request
+from densenet_jax.data.readers.lengths import (
+    check_lengths,
+    choose_length,
+    describe_lengths,
+    match_lengths,
+)
 from densenet_jax.data.targets import MISSING, parse_number
 from densenet_jax.errors import UserError
 
-MAX_VALUES = 1 << 31
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
@@ -74,46 +79,30 @@ class SeriesBuffer:
         self._channels.append(len(channels))
         self.lines.append(line)
 
-    def stack(self, format: InputFormat | None, equal: bool = False) -> StackedSeries:
+    def stack(self, request: Request, equal: bool = False) -> StackedSeries:
         """Make one array of the examples.
 
         Args:
-            format: The format to match. With None, unequal series are resampled to the longest.
+            request: The format to match, if any, and `--lengths`.
             equal: Whether to refuse unequal series, because the file declares them equal.
 
         Returns:
-            The examples, their format, and a note if any were resampled.
+            The examples, their format, and a note if any were of another length.
         """
-        lengths = Counter(self._lengths)
-        if format is None:
-            stretch = len(lengths) > 1 and not equal
-            length = max(lengths) if stretch else lengths.most_common(1)[0][0]
-            format = InputFormat((length, self._channels[0]), stretch=stretch, pixels=False)
-        self._check_fit(format)
-        length, channels = format.shape
-        values = np.frombuffer(self._values, np.float32)
-        notes: tuple[str, ...] = ()
-        if set(lengths) != {length}:
-            values = _resample(values, self._lengths, length)
-            steps = f"{min(lengths)} to {max(lengths)} steps"
-            notes = (f"{self._path}: series of {steps} are resampled to {length}",)
-        stacked = values.reshape(-1, channels, length).transpose(0, 2, 1)
-        return StackedSeries(np.ascontiguousarray(stacked), format, notes)
-
-    def _check_fit(self, format: InputFormat) -> None:
-        path, lines = self._path, self.lines
+        path, lines, lengths = self._path, self.lines, self._lengths
+        format = choose_length(lengths, self._channels[0], request, equal)
         if len(format.shape) != 2:
             raise UserError(f"{path} holds series, but inputs of shape {format.shape} are needed")
         length, channels = format.shape
-        if len(lines) * length * channels > MAX_VALUES:
-            raise UserError(f"{path} makes over {MAX_VALUES:,} values; shorten its longest series")
         for line, count in zip(lines, self._channels, strict=True):
             if count != channels:
                 raise UserError(f"{path}, row {line} has {count} channels, not {channels}")
-        for index, count in enumerate(() if format.stretch else self._lengths):
-            if count != length:
-                line = lines[index // channels]
-                raise UserError(f"{path}, row {line} has {count} input values, not {length}")
+        check_lengths(lengths, format, lambda index: f"{path}, row {lines[index // channels]}")
+        values = np.frombuffer(self._values, np.float32)
+        if notes := describe_lengths(lengths, format, str(path)):
+            values = match_lengths(np.split(values, np.cumsum(lengths[:-1], dtype=int)), format)
+        stacked = values.reshape(-1, channels, length).transpose(0, 2, 1)
+        return StackedSeries(np.ascontiguousarray(stacked), format, notes)
 
     def _describe_bad_cell(self, line: int, cells: list[str]) -> UserError:
         values = enumerate(map(parse_number, cells))
@@ -126,12 +115,3 @@ class SeriesBuffer:
             f"{where}: {cell!r} is not a plain number that fits float32; "
             "mend it, or remove the column if it is no input"
         )
-
-
-def _resample(values: np.ndarray, lengths: list[int], length: int) -> np.ndarray:
-    """Resample series of `lengths`, which follow each other in `values`, to [series, length]."""
-    resampled = np.empty((len(lengths), length), np.float32)
-    for row, series in enumerate(np.split(values, np.cumsum(lengths[:-1], dtype=int))):
-        places = np.linspace(0, len(series) - 1, length)
-        resampled[row] = np.interp(places, np.arange(len(series)), series)
-    return resampled

@@ -37,7 +37,7 @@ def read_ts(path: Path, request: Request) -> RawDataset:
             raise UserError(f"{path}, row {line} has no target after a colon; is the file cut off?")
         series.add(line, [strip_padding(channel.split(",")) for channel in channels])
     lines = series.lines
-    inputs, format, notes = series.stack(request.format, is_enabled("@equallength"))
+    inputs, format, notes = series.stack(request, is_enabled("@equallength"))
     declared = settings["@classlabel"][1:] if request.labelled and kind == "classification" else []
     if declared:
         labels = _match_declared(labels, declared, path, lines)

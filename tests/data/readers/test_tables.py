@@ -138,10 +138,14 @@ def test_many_whole_numbers_need_a_task(write):
 
 def test_unequal_series_are_stretched(write):
     write("X/X_TEST.tsv", "1\t0\t1\t2\t3\t4\n")
-    dataset = load_dataset(write("X/X_TRAIN.tsv", "1\t0\t2\tNaN\n2\t1\t2\t3\n").parent)
+    dataset = load_dataset(
+        write("X/X_TRAIN.tsv", "1\t0\t2\tNaN\n2\t1\t2\t3\n").parent, lengths="resample"
+    )
     assert dataset.train.inputs[..., 0].tolist() == [[0, 1, 2], [1, 2, 3]]
     assert dataset.test.inputs.ravel().tolist() == [0, 2, 4]
-    dataset = load_dataset(write("u.ts", TS.replace("1,2,3:4,5,6", "1,3, NaN:4,6")))
+    dataset = load_dataset(
+        write("u.ts", TS.replace("1,2,3:4,5,6", "1,3, NaN:4,6")), lengths="resample"
+    )
     assert dataset.train.inputs[0].tolist() == [[1, 4], [2, 5], [3, 6]]
     new = write("new.ts", "@classLabel false\n@data\n0,4:2,2\n")
     assert read_as(new, dataset.format)[1][0].tolist() == [[0, 2], [2, 2], [4, 2]]

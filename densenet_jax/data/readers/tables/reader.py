@@ -149,7 +149,7 @@ def _has_only_inputs(table: Table, request: Request, sample: list[list[str]]) ->
     """Tell whether a table to predict on has neither a header nor a target."""
     if table.header or request.format is None:
         return False
-    if request.format.stretch:
+    if request.format.lengths:
         return not _holds_classes(sample, 0)
     return table.width <= request.format.shape[0]
 
@@ -188,7 +188,7 @@ def _read_signals(
 ) -> RawDataset:
     columns = tuple(table.names[column] for column in inputs)
     # The UCR archive pads its shorter series with NaN.
-    stretch = request.format and request.format.stretch
+    stretch = request.format and request.format.lengths
     padded = not table.header and (stretch or UCR_NAME.fullmatch(table.path.stem))
     series, labels = SeriesBuffer(table.path, columns), []
     for line, cells in table.read_full_rows():
@@ -196,7 +196,7 @@ def _read_signals(
         series.add(line, [strip_padding(values) if padded else values])
         labels += [cells[column] for column in targets]
     lines = series.lines
-    array, format, notes = series.stack(request.format)
+    array, format, notes = series.stack(request)
     if table.header and not format.columns:  # A model keeps its own spelling of the names.
         format = replace(format, columns=columns)
     used = {*inputs, *targets}
