@@ -34,6 +34,11 @@ class Request:
         """The target columns of a table, if the user named them."""
         return tuple(self.reading.target or ())
 
+    @property
+    def chooses_format(self) -> bool:
+        """Whether this is the training data, which has a say in the format that the model keeps."""
+        return self.format is None or self.earlier is not None
+
     def for_test_data(self, format: InputFormat) -> Self:
         """Ask for a second source, such as a test file, that is read like the first.
 
@@ -47,7 +52,7 @@ class Request:
             ("target", "image_size", "split", "labels", "groups")
         )
         reading = replace(self.reading, **settled)
-        return replace(self, reading=reading, may_lengthen=True).match_format(format)
+        return replace(self, reading=reading, earlier=None, may_lengthen=True).match_format(format)
 
     def match_format(self, format: InputFormat) -> Self:
         """Ask for data that is read like other data, such as the training split.

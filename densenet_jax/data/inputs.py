@@ -12,8 +12,8 @@ from densenet_jax.data.dataset import Inputs, read
 from densenet_jax.data.description import DataDescription
 from densenet_jax.data.examples import Examples, RawDataset, Request, is_picture, list_names
 from densenet_jax.data.readers.arrays import read_unlabelled_array
-from densenet_jax.data.readers.folders import find_pictures
-from densenet_jax.data.readers.picture_stream import read_pictures
+from densenet_jax.data.readers.pictures.folders import find_pictures
+from densenet_jax.data.readers.pictures.stream import read_pictures
 from densenet_jax.data.readers.registry import read_file
 from densenet_jax.errors import UserError
 from densenet_jax.files.paths import expand_home

@@ -224,7 +224,7 @@ def _read_for_training(stored: _StoredData, format: InputFormat | None) -> RawDa
     if format is None:
         return stored.read(Request())
     if format.takes_pictures:
-        return stored.read(Request().match_format(format))
+        return stored.read(Request(earlier=format).match_format(format))
     # Only reading a table shows whether it has the weights' columns in another order.
     raw = stored.read(Request(earlier=format))
     columns = raw.format.columns

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from densenet_jax.data.examples import Examples, RawDataset, Request, list_names
-from densenet_jax.data.readers.picture_stream import read_pictures
+from densenet_jax.data.readers.pictures.stream import read_pictures
 from densenet_jax.errors import UserError
 from densenet_jax.files.paths import PathLike, expand_home
 

@@ -153,7 +153,7 @@ def read_unlabelled_array(given: object, origin: str, request: Request) -> RawDa
         if format.short_side and photographs and min(view.shape[1:3]) > MAX_COLOURS:
             from PIL import Image  # Other arrays need no Pillow.
 
-            from densenet_jax.data.readers.picture_stream import read_pictures
+            from densenet_jax.data.readers.pictures.stream import read_pictures
 
             images: Any = [Image.fromarray(x[..., 0] if x.shape[-1] == 1 else x) for x in view]
             return read_pictures({"train": Examples(origin, images, np.empty(0))}, Request(format))

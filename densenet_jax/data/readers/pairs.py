@@ -88,7 +88,7 @@ class _Converter:
         x, y = self.unpack(item)
         place = f"{self.origin}, row {row}"
         if hasattr(x, "getbands"):  # It is a PIL image, so Pillow has been imported already.
-            from densenet_jax.data.readers.pictures import decode
+            from densenet_jax.data.readers.pictures.decoding import decode
 
             x = np.atleast_3d(np.asarray(decode(x)))
         given = to_numpy(x, place)

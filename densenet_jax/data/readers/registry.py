@@ -69,7 +69,7 @@ def read_path(path: Path, request: Request, find_twin: bool) -> RawDataset:
         endings = [ending for each in READERS if each.in_archives for ending in each.endings]
         if training_file := find_training_file(path, endings):
             return read_path(training_file, request, find_twin=True)
-        from densenet_jax.data.readers.folders import read_folder  # Imports Pillow.
+        from densenet_jax.data.readers.pictures.folders import read_folder  # Imports Pillow.
 
         return read_folder(path, request)
     raw = read_file(path, request)

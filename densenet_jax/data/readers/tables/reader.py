@@ -209,7 +209,7 @@ def _read_signals(
 def _read_picture_list(
     table: Table, request: Request, files: list[int], targets: list[int]
 ) -> RawDataset:
-    from densenet_jax.data.readers.picture_stream import read_pictures  # Imports Pillow.
+    from densenet_jax.data.readers.pictures.stream import read_pictures  # Imports Pillow.
 
     if len(files) > 1:
         names = [table.names[column] for column in files]

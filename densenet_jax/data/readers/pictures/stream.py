@@ -15,7 +15,7 @@ from PIL import Image, UnidentifiedImageError
 from densenet_jax.data.dataset import Augmentation, Stream
 from densenet_jax.data.description import InputFormat
 from densenet_jax.data.examples import Examples, RawDataset, Request
-from densenet_jax.data.readers.pictures import (
+from densenet_jax.data.readers.pictures.decoding import (
     Picture,
     crop_centre,
     crop_randomly,
@@ -31,7 +31,14 @@ LONGEST_RUN = 16  # The most pictures that a thread takes at once.
 MOST_FAULTS_NAMED = 100
 # What is recorded of each picture. `several` says whether it has more than one frame.
 FACTS = np.dtype(
-    [("height", "i4"), ("width", "i4"), ("mode", "U3"), ("several", "?"), ("checksum", "u4")]
+    [
+        ("height", "i4"),
+        ("width", "i4"),
+        ("mode", "U3"),
+        ("several", "?"),
+        ("checksum", "u4"),
+        ("digest", "u8"),
+    ]
 )
 
 
@@ -43,6 +50,7 @@ class Pictures(Stream):
     origin: str  # What messages call the source.
     positions: np.ndarray  # Which of `pictures` this stream holds.
     checksums: np.ndarray  # One for each of `pictures`.
+    digests: np.ndarray  # Likewise.
     format: InputFormat
     dtype: np.dtype
     photographs: bool  # Whether ImageNet's augmentation suits them.
@@ -71,6 +79,10 @@ class Pictures(Stream):
 
     def __getitem__(self, indices: np.ndarray) -> Self:
         return replace(self, positions=self.positions[indices])
+
+    def digest_examples(self) -> np.ndarray:
+        """Return the digests that were made when the pictures were checked."""
+        return np.asarray(self.digests[self.positions])
 
     def fingerprint(self) -> bytes:
         """Digest the format and the pictures' checksums."""
@@ -114,7 +126,14 @@ def read_pictures(splits: dict[str, Examples], request: Request) -> RawDataset:
         checksums = facts[split]["checksum"].copy()
         positions = np.arange(len(checksums))
         stream = Pictures(
-            part.inputs, part.origin, positions, checksums, format, dtype, photographs
+            part.inputs,
+            part.origin,
+            positions,
+            checksums,
+            facts[split]["digest"],
+            format,
+            dtype,
+            photographs,
         )
         streams[split] = replace(part, inputs=stream)
     return RawDataset(
@@ -165,7 +184,9 @@ def _inspect(pictures: Any, origin: str, faults: list[str]) -> np.ndarray:
                     file.draft(None, (1, 1))  # A JPEG is checked fastest at its smallest size.
                 image = decode(file)
                 width, height = size if image.size == file.size else size[::-1]
-            facts[position] = height, width, image.mode, several, zlib.crc32(image.tobytes())
+            content = image.tobytes()
+            digest = int.from_bytes(hashlib.sha256(content).digest()[:8])
+            facts[position] = height, width, image.mode, several, zlib.crc32(content), digest
         except Exception as error:  # Pillow's decoders have no one error for a broken file.
             broken[position] = _describe_fault(picture, origin, position, error)
 
