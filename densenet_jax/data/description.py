@@ -33,6 +33,10 @@ class InputFormat:
     cut: bool = False  # Whether longer series are cut to `shape`.
     axes: str | None = None  # The axes of one example in the source, if `--axes` named them.
     input_shape: tuple[int, ...] | None = None  # What a row is folded into, in the source's order.
+    # The columns that are channels, by name or number, if each text file is one recording.
+    channel_columns: tuple[str, ...] = ()
+    blank_as: int | None = None  # What a blank counts as among labels of 0 and 1.
+    uncertain_as: int | None = None  # What -1 counts as there.
 
     @property
     def lengths(self) -> str | None:

@@ -33,6 +33,13 @@ class Reading:
         None, one_of(("classification", "multilabel", "regression")), "if the labels leave it open"
     )
 
+    blank_as: int | None = declare(
+        None, whole_number(0, 1, "0|1"), "what a blank counts as among labels of 0 and 1"
+    )
+    uncertain_as: int | None = declare(
+        None, whole_number(0, 1, "0|1"), "what -1 counts as among labels of 0 and 1"
+    )
+
     # Tables.
     target: Sequence[str] | None = declare(None, NAMES, "a table's columns to predict")
     inputs: Sequence[str] | None = declare(
@@ -52,6 +59,7 @@ class Reading:
         None, one_of(("pad", "cut", "resample")), "how signals of unequal length are made alike"
     )
     labels: PathLike | None = declare(None, PATH, "a separate file with a label for each example")
+    test_labels: PathLike | None = declare(None, PATH, "the same for --test-dataset")
     groups: Any = None  # Only in Python: the group of each example, for arrays and pairs.
 
     # Pictures.

@@ -1,8 +1,9 @@
 """Interpreting labels as people spell them: choosing the task, and making its targets."""
 
 import math
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,14 @@ FEW_CLASSES = 20  # More different whole numbers than this may be amounts.
 MAX_CLASSES = 100_000
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "inf", "-inf"})
 TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+NEVER_CLASSES = frozenset({"", "?", "#N/A"})
+# How programs write a missing value. In any other letter case, such as `Na`, these are plain words.
+MAYBE_MISSING = frozenset({"NA", "N/A", "n/a", "NaN", "nan", "NULL", "null"})
+WHOLE_NUMBER = re.compile(r"[+-]?\d+(\.0*)?")
+PRINTED_FLOAT = re.compile(r"[+-]?\d\.\d+[eE][+-]\d+")  # As NumPy and the UCR archive write it.
+CODE = re.compile(r"[A-Za-z]+\d[\w.-]*|\d+[A-Za-z]+\d+")  # Such as V30 or 1E1.
+OUT_OF_RANGE = re.compile(r"[<>≤≥].*|(?i:n\.?d\.?|b?lo[dq]|bdl|blq|bql|trace)")
+LIST_SEPARATORS = "|;, "
 
 
 def parse_number(text: str) -> float | None:
@@ -46,15 +55,22 @@ def choose_task(train: Examples, kind: str | None, columns: Sequence[str]) -> Ta
     """
     if kind is not None and kind not in TASKS:
         raise UserError(f"unknown task {kind!r}; choose from {list_names(list(TASKS))}")
+    if not train.classes and kind in (None, "multilabel"):
+        _refuse_undecided(train, kind)
     labels = _check_labels(train)
+    if not train.classes and labels.dtype.kind == "U" and kind in (None, "classification"):
+        _check_words(train, labels, asked=kind is not None)
     kind = kind or ("classification" if train.classes else _infer_kind(train, labels, columns))
     if kind == "classification":
         return Classification(_collect_classes(train, labels))
     if train.classes and (kind == "multilabel" or None in map(parse_number, train.classes)):
         raise UserError(f"{train.origin} has one class for each example; leave out --task {kind}")
-    if kind == "multilabel" and _lists_labels(labels):
-        names = {name for cell in np.unique(labels) for name in _split_cell(cell)}
-        return MultiLabel(tuple(sorted(names)))
+    if kind == "multilabel" and labels.shape[1] == 1 and labels.dtype.kind == "U":
+        cells = np.unique(labels).tolist()
+        separator = _find_separator(cells, asked=True)
+        if separator or _are_words(labels):
+            names = {name for cell in cells for name in _split_cell(cell, separator or "|")}
+            return MultiLabel(tuple(sorted(names)))
     width = labels.shape[1]
     unnamed = ("target",) if width == 1 else tuple(map(str, range(width)))
     return (MultiLabel if kind == "multilabel" else Regression)(tuple(columns) or unnamed)
@@ -70,12 +86,15 @@ def make_targets(task: Task, examples: Examples) -> np.ndarray:
     Returns:
         The targets, in the type and shape that the task's class documents.
     """
+    if isinstance(task, MultiLabel) and not examples.classes:
+        _refuse_undecided(examples, task.kind)
     labels = _check_labels(examples)
     if isinstance(task, Classification):
         return _index_classes(task.names, examples, labels)
     if examples.classes:
         labels = np.array(examples.classes)[labels]
-    if isinstance(task, MultiLabel) and _lists_labels(labels):
+    one_cell = labels.shape[1] == 1 and labels.dtype.kind == "U"
+    if isinstance(task, MultiLabel) and one_cell and (len(task.names) > 1 or _are_words(labels)):
         return _mark_labels(task.names, examples, labels[:, 0])
     if labels.shape[1] != len(task.names):
         raise UserError(
@@ -90,8 +109,34 @@ def make_targets(task: Task, examples: Examples) -> np.ndarray:
     return values.astype(np.float32)
 
 
-def _check_labels(examples: Examples) -> np.ndarray:
-    """Return the labels as [examples, columns], and refuse missing or undeclared ones."""
+def fill_labels(examples: Examples, blank_as: int | None, uncertain_as: int | None) -> Examples:
+    """Count blank and uncertain labels as present or absent.
+
+    Args:
+        examples: A split whose labels are 0, 1, -1 or blank, or else cells such as `Edema|Mass`.
+        blank_as: What a blank counts as. None leaves it to be refused.
+        uncertain_as: What -1 counts as, likewise.
+
+    Returns:
+        The split with those labels replaced.
+    """
+    labels = _clean_labels(examples)
+    blank, values = _find_blanks(labels), _parse_numbers(labels, truth=True)
+    if not examples.classes and np.isin(values[~blank], (-1, 0, 1)).all():
+        for where, value in (blank, blank_as), (values == -1, uncertain_as):
+            if value is not None:
+                values[where] = value
+        return replace(examples, labels=values if np.isnan(values).any() else values.astype(int))
+    if labels.dtype.kind == "U" and labels.shape[1] == 1 and (blank_as, uncertain_as) == (0, None):
+        return replace(examples, labels=np.where(labels == "", "|", labels))  # An empty list.
+    raise UserError(
+        f"--blank-as and --uncertain-as are for labels of 0, 1, -1 and blanks, and those of "
+        f"{examples.origin} are others; leave them out"
+    )
+
+
+def _clean_labels(examples: Examples) -> np.ndarray:
+    """Return the labels as [examples, columns], and any text without spaces around it."""
     labels, count = examples.labels, len(examples.inputs)
     if count == 0:
         raise UserError(f"{examples.origin} holds no examples")
@@ -108,10 +153,104 @@ def _check_labels(examples: Examples) -> np.ndarray:
         distinct, inverse = np.unique(labels, return_inverse=True)
         composed = [unicodedata.normalize("NFC", label) for label in distinct.tolist()]
         labels = np.array(composed)[inverse].reshape(labels.shape)
-        blank = [label.lower() in MISSING for label in composed]
-        missing = np.array(blank)[inverse].reshape(labels.shape)
-    else:
-        missing = ~np.isfinite(labels)
+    return labels
+
+
+def _find_blanks(labels: np.ndarray) -> np.ndarray:
+    """Mark the missing labels. Text such as `NA` is missing among numbers, but not among words."""
+    if labels.dtype.kind != "U":
+        return ~np.isfinite(labels)
+    distinct = np.unique(labels).tolist()
+    alike = [label for label in distinct if label.lower() in MISSING]
+    others = (label for label in distinct if label.lower() not in MISSING)
+    if alike and not all(parse_number(x) is not None or x.lower() in TRUTH for x in others):
+        alike = [label for label in alike if label in NEVER_CLASSES]
+    elif len(alike) == len(distinct):  # A test file may hold only the class `Na`.
+        alike = [label for label in alike if label in NEVER_CLASSES | MAYBE_MISSING - {"NA"}]
+    return np.isin(labels, alike)
+
+
+def _refuse_undecided(examples: Examples, kind: str | None) -> None:
+    """Refuse blanks and -1 among labels of 0 and 1, in one message that covers both."""
+    labels = _clean_labels(examples)
+    blank = _find_blanks(labels)
+    if labels.shape[1] == 1 and kind is None and not blank.any():
+        return
+    values = _parse_numbers(labels, truth=True)
+    uncertain = values == -1
+    if not np.isin(values[~blank], (-1, 0, 1)).all():
+        if labels.shape[1] == 1 and labels.dtype.kind == "U":
+            cells = np.unique(labels).tolist()
+            if kind or _find_separator(cells, asked=False):
+                reason = "is blank; if that means no label, give --task multilabel --blank-as 0"
+                _refuse(labels == "", examples, labels, reason)
+        return
+    if labels.shape[1] == 1 and kind is None and not (uncertain.any() and (values == 0).any()):
+        return  # These are two classes, with a missing value among them.
+    found = [
+        (f"{where.sum():,} {what}", flag)
+        for where, what, flag in (
+            (blank, "blank(s)", "--blank-as 0"),
+            (uncertain, "label(s) of -1", "--uncertain-as 0"),
+        )
+        if where.any()
+    ]
+    if found:
+        counts, flags = zip(*found, strict=True)
+        raise UserError(
+            f"{examples.name_row(int((blank | uncertain).any(1).argmax()))}: a label must be 0 or "
+            f"1, and the targets have {' and '.join(counts)}; give {' '.join(flags)} to count "
+            "them as absent (or 1 for present)"
+        )
+
+
+def _check_words(train: Examples, labels: np.ndarray, asked: bool) -> None:
+    """Refuse text that would make false classes. `asked` is whether `--task` asked for classes."""
+    if labels.shape[1] > 1:
+        return
+    distinct, counts = np.unique(labels, return_counts=True)
+    cells: list[str] = distinct.tolist()
+    are_words = np.array([parse_number(cell) is None for cell in cells])
+    if not are_words.any():
+        return
+
+    def refuse(wrong: Collection[str], reason: str) -> None:
+        _refuse(np.isin(labels, list(wrong)), train, labels, reason)
+
+    refuse([cell for cell in cells if "|" in cell], "lists several labels; give --task multilabel")
+    either = "give --task classification if the targets are classes"
+    if not asked and (separator := _find_separator(cells, asked)):
+        lists = [cell for cell in cells if separator in cell]
+        refuse(lists, "may list several labels; give --task multilabel or --task classification")
+    are_numbers = ~are_words & [CODE.fullmatch(cell) is None for cell in cells]
+    words, numbers = distinct[are_words].tolist(), distinct[are_numbers].tolist()
+    if numbers:
+        whole = all(map(WHOLE_NUMBER.fullmatch, numbers))
+        few = whole and len(numbers) <= FEW_CLASSES
+        if not few and 2 * len(numbers) > counts[are_numbers].sum() > counts[are_words].sum() / 9:
+            if len(numbers) > FEW_CLASSES or not (asked or all(map(CODE.fullmatch, words))):
+                refuse(words, "is a word among numbers; put a number there or remove the row")
+        like_classes = all(map(CODE.fullmatch, words)) or (
+            few and not any(map(OUT_OF_RANGE.fullmatch, words))
+        )
+        if not asked and (not like_classes or counts[are_numbers].sum() > 0.9 * len(labels)):
+            refuse(words, f"is a word among numbers; mend it, or {either}")
+    if asked:
+        return
+    # Among codes such as EU and AS, NA is one more.
+    codes = all(cell.isupper() and len(cell) == 2 for cell in cells)
+    missing = () if codes else MAYBE_MISSING.intersection(cells)
+    refuse(missing, "may be a missing value; fill it in, or give --task classification to keep it")
+    if len(cells) > max(FEW_CLASSES, len(labels) / 2):
+        refuse(
+            words, f"is one of {len(cells):,} different ones; save amounts as numbers, or {either}"
+        )
+
+
+def _check_labels(examples: Examples) -> np.ndarray:
+    """Return the labels as [examples, columns], and refuse missing or undeclared ones."""
+    labels = _clean_labels(examples)
+    missing = _find_blanks(labels)
     _refuse(missing, examples, labels, "is a missing value; fill it in or remove the row")
     if not examples.classes:
         return labels
@@ -148,11 +287,16 @@ def _infer_kind(train: Examples, labels: np.ndarray, columns: Sequence[str]) -> 
         _refuse(words, train, labels, "is a word, but several targets must all be numbers")
         if np.isin(values, (0, 1)).all():
             return "classification" if not columns and _is_one_hot(values) else "multilabel"
-    if words.mean() < 0.1:
-        _refuse(words, train, labels, "is a word among numbers; mend it, or give --task")
     if words.any():
         return "classification"
     if (values % 1).any():
+        # Amounts are seldom spelled in two ways, but 250.1 and 250.10 are two diagnoses.
+        if labels.shape[1] == 1 and len(np.unique(values)) < (count := len(np.unique(labels))):
+            if 4 * count <= len(labels):
+                raise UserError(
+                    f"{train.origin}: the targets spell equal numbers in different ways, so they "
+                    "may be codes; give --task classification or --task regression"
+                )
         return "regression"
     distinct = np.unique(values)
     consecutive = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(distinct) - 1
@@ -173,11 +317,31 @@ def _is_one_hot(values: np.ndarray) -> bool:
     return bool(np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all())
 
 
-def _make_class_key(name: str) -> tuple[float, str]:
-    """Return a key that is equal for `1`, `1.0` and `1e0`, and sorts numbers before words."""
+def _make_sort_key(name: str) -> tuple[float, str]:
+    """Return a key that sorts numbers by their value, and before words."""
     value = parse_number(name)
-    # Past 2**53, different whole numbers round to one float, so they are compared as text.
-    return (math.inf, name) if value is None or abs(value) >= 2**53 else (value, "")
+    return (math.inf if value is None else value, name)
+
+
+def _parse_whole_number(name: str) -> int | None:
+    """Return the value of `1`, `1.0` or `1.000e+00`, and None for `1E1`, `1.5` and words."""
+    if WHOLE_NUMBER.fullmatch(name):
+        return int(name.partition(".")[0])
+    value = parse_number(name) if PRINTED_FLOAT.fullmatch(name) else None
+    return int(value) if value is not None and value.is_integer() else None
+
+
+def _merge_spellings(names: list[str]) -> list[str]:
+    """Make one class of `1` and `1.0` in a column of whole numbers. Codes all stay apart."""
+    values = list(map(_parse_whole_number, names))
+    decimals = {name.partition(".")[2] for name in names if WHOLE_NUMBER.fullmatch(name)} - {""}
+    # Neither 0389 beside 389, nor 250.00 beside 250.0, is how a program writes one number.
+    if None in values or len(decimals) > 1 or any(re.match(r"0\d", name) for name in names):
+        return names
+    merged: dict[int | None, str] = {}
+    for value, name in zip(values, names, strict=True):
+        merged.setdefault(value, str(value) if PRINTED_FLOAT.fullmatch(name) else name)
+    return list(merged.values())
 
 
 def _loosen_spelling(name: str) -> str:
@@ -190,13 +354,8 @@ def _collect_classes(train: Examples, labels: np.ndarray) -> tuple[str, ...]:
     if train.classes or labels.shape[1] > 1:
         names = train.classes or tuple(map(str, range(labels.shape[1])))
     else:
-        spellings = {
-            _make_class_key(name): name for name in np.unique(labels).astype(str)[::-1].tolist()
-        }
-        names = tuple(
-            f"{value:.15g}" if not word and "e" in name.lower() else name
-            for (value, word), name in sorted(spellings.items())
-        )
+        spellings = _merge_spellings(np.unique(labels).astype(str).tolist())
+        names = tuple(sorted(spellings, key=_make_sort_key))
         alike: dict[str, str] = {}
         for name in names:
             # Single letters are exempt: `a` and `A` are two classes of handwriting.
@@ -238,11 +397,7 @@ def _index_classes(names: tuple[str, ...], examples: Examples, labels: np.ndarra
         classes = numbered  # The weights came without class names, so classes match by position.
     distinct, inverse = np.unique(labels[:, 0], return_inverse=True)
     found = (np.array(classes)[distinct] if classes else distinct.astype(str)).tolist()
-    exact = {name: index for index, name in enumerate(names)}
-    alike = {_make_class_key(_loosen_spelling(name)): index for index, name in enumerate(names)}
-    known = [
-        exact.get(name, alike.get(_make_class_key(_loosen_spelling(name)), -1)) for name in found
-    ]
+    known = _match_classes(names, found, are_text=bool(classes) or labels.dtype.kind in "Ub")
     indices = np.array(known, np.int32)[inverse]
     if indices.min() < 0:
         row = int(indices.argmin())
@@ -254,13 +409,52 @@ def _index_classes(names: tuple[str, ...], examples: Examples, labels: np.ndarra
     return indices
 
 
-def _lists_labels(labels: np.ndarray) -> bool:
-    """Tell whether the labels are one column of cells such as `Edema|Mass`."""
-    return labels.shape[1] == 1 and bool(np.isnan(_parse_numbers(labels, truth=True)).all())
+def _match_classes(names: tuple[str, ...], found: list[str], are_text: bool) -> list[int]:
+    """Return the position in `names` of each label that was found, or -1.
+
+    A label that is not spelled as any class may match one in another letter case, or by its value.
+    Text matches by value only if all classes are whole numbers, since others may be codes.
+    """
+    parse = _parse_whole_number if are_text else parse_number
+    by_value = not are_text or None not in map(parse, names)
+
+    def loosen(name: str) -> float | str:
+        value = parse(name) if by_value else None
+        return _loosen_spelling(name) if value is None else value
+
+    alike: dict[float | str, int] = {}
+    for index, key in enumerate(map(loosen, names)):
+        alike[key] = -1 if key in alike else index
+    exact = {name: index for index, name in enumerate(names)}
+    return [exact.get(name, alike.get(loosen(name), -1)) for name in found]
 
 
-def _split_cell(cell: str) -> set[str]:
-    return {name.strip() for name in cell.split("|")} - {""}
+def _are_words(labels: np.ndarray) -> bool:
+    return bool(np.isnan(_parse_numbers(labels, truth=True)).all())
+
+
+def _find_separator(cells: list[str], asked: bool) -> str | None:
+    """Return what separates the labels in cells such as `Edema|Mass`, if they seem to be lists.
+
+    A bar always does. Other marks also occur in names, so their parts must recur: as whole cells,
+    or in more combinations than there are parts. `asked` is whether `--task` asked for lists.
+    """
+    whole = set(cells)
+    for separator in LIST_SEPARATORS:
+        if not (lists := [_split_cell(cell, separator) for cell in cells if separator in cell]):
+            continue
+        if separator == "|" or (asked and separator == ";"):
+            return separator
+        recur = len(set().union(*lists)) < (sum(map(len, lists)) if asked else len(lists))
+        if any(len(parts) > 1 and parts <= whole for parts in lists):
+            return separator
+        if recur and (asked or separator != " "):
+            return separator
+    return None
+
+
+def _split_cell(cell: str, separator: str) -> set[str]:
+    return {name.strip() for name in cell.replace("|", separator).split(separator)} - {""}
 
 
 def _mark_labels(names: tuple[str, ...], examples: Examples, cells: np.ndarray) -> np.ndarray:
@@ -268,7 +462,9 @@ def _mark_labels(names: tuple[str, ...], examples: Examples, cells: np.ndarray) 
     columns = {name: index for index, name in enumerate(names)}
     targets = np.zeros((len(cells), len(names)), np.float32)
     for row, cell in enumerate(cells.tolist()):
-        for name in _split_cell(cell):
+        readings = (_split_cell(cell, separator) for separator in LIST_SEPARATORS)
+        parts = next((each for each in readings if each <= columns.keys()), _split_cell(cell, "|"))
+        for name in sorted(parts):
             if name not in columns:
                 raise UserError(
                     f"{examples.name_row(row)}: the label {name!r} is not one of the training "
