@@ -177,7 +177,7 @@ class Model:
             report = progress and (lambda done, _: progress(int(rows[0]) + done, len(split)))
             return self.runner(inference.outputs, split.inputs, report, rows)
 
-        return collect_scores(self.task, split.targets, compute_outputs)
+        return collect_scores(self.task, split, compute_outputs)
 
     def match_data(self, dataset: Dataset, resize: bool = False) -> Self:
         """Check that the model can score a data set, and take from it what the model's file lacked.

@@ -12,6 +12,28 @@ import numpy as np
 
 Metrics = dict[str, float]
 
+RARE_RATIO = 2  # A class is rare if another has at least so many times its examples.
+DEFAULT_THRESHOLD = 0.5
+# Names that say which of two classes is the positive one, whatever their counts.
+_POSITIVE_NAMES = {"1", "1.0", "+1", "true", "yes", "positive", "pos"}
+_NEGATIVE_NAMES = {"0", "0.0", "-1", "-1.0", "false", "no", "negative", "neg"}
+_NEGATIVE_NAMES |= {"normal", "healthy", "benign", "control"}
+
+
+def has_rare_class(targets: np.ndarray, classes: int) -> bool:
+    """Tell whether some class is so rare that the error rate hardly shows its mistakes.
+
+    Args:
+        targets: Indices of classes [examples].
+        classes: The number of classes. If there are over two, absent ones are not counted.
+
+    Returns:
+        True if the commonest class has at least twice the examples of the rarest.
+    """
+    counts = np.bincount(targets, minlength=classes)
+    counts = counts if classes == 2 else counts[counts > 0]
+    return bool(counts.max() >= RARE_RATIO * counts.min())
+
 
 @dataclass(frozen=True)
 class Task(ABC):
@@ -23,7 +45,7 @@ class Task(ABC):
     headline: ClassVar[str]  # The metric that a history's last column holds.
 
     def fit_to(self, targets: np.ndarray) -> Self:
-        """Measure whatever the task needs of the training data. Only regression needs anything.
+        """Measure whatever the task needs of the training data.
 
         Args:
             targets: The training targets.
@@ -99,8 +121,27 @@ class Task(ABC):
 class Classification(Task):
     """One class for each example. Targets are int32 [examples], indices into `names`."""
 
+    # The next two are for two classes only. `positive` is the class that sensitivity and the
+    # threshold refer to. Training records it if a class is rare, or if either was asked for.
+    positive: str | None = None
+    threshold: float | None = None  # The answer is positive above this probability.
+
     kind = "classification"
     headline = "error"
+
+    @property
+    def positive_index(self) -> int:
+        """Which of two classes is positive: as recorded, as their names say, or the second."""
+        if self.positive is not None:
+            return self.names.index(self.positive)
+        return self._read_positive_from_names(default=1)
+
+    def fit_to(self, targets: np.ndarray) -> Self:
+        """Record the positive one of two classes if one is rare. Names outweigh rarity."""
+        if len(self.names) != 2 or not has_rare_class(targets, 2):
+            return replace(self, positive=None, threshold=None)
+        index = self._read_positive_from_names(default=int(targets.mean() < 0.5))
+        return replace(self, positive=self.names[index], threshold=None)
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         """Apply the softmax."""
@@ -108,8 +149,14 @@ class Classification(Task):
         return np.asarray(odds / odds.sum(1, keepdims=True))
 
     def choose_answers(self, predictions: np.ndarray) -> np.ndarray:
-        """Pick each example's likeliest class."""
-        return np.asarray(predictions.argmax(1))
+        """Pick each example's likeliest class, or go by the threshold if there is one."""
+        if self.threshold is None:
+            return np.asarray(predictions.argmax(1))
+        positive = self.positive_index
+        # NumPy would round a plain float to the predictions' float32.
+        return np.where(
+            predictions[:, positive] > np.float64(self.threshold), positive, 1 - positive
+        )
 
     def compute_metrics(self, answers: np.ndarray, targets: np.ndarray) -> Metrics:
         """Compute the error rate. Every run needs it, so it does not wait for scikit-learn."""
@@ -118,13 +165,41 @@ class Classification(Task):
     def _guess_constant(self, targets: np.ndarray) -> np.ndarray:
         return np.asarray(np.bincount(targets).argmax())
 
+    def _read_positive_from_names(self, default: int) -> int:
+        names = [name.casefold() for name in self.names]
+        negative = [name in _NEGATIVE_NAMES for name in names]
+        if sum(negative) == 1:
+            return negative.index(False)
+        positive = [name in _POSITIVE_NAMES for name in names]
+        # Among numbers, 1 is positive only beside 0 or -1. Beside 2 it is just the first class.
+        if sum(positive) == 1 and not all(name.replace(".", "").isdigit() for name in names):
+            return positive.index(True)
+        return default
+
 
 @dataclass(frozen=True)
 class MultiLabel(Task):
     """Any number of labels for each example. Targets are float32 [examples, names], 0 or 1."""
 
+    thresholds: tuple[float, ...] = ()  # One for each label, if any was asked for.
+
     kind = "multilabel"
     headline = "auc"
+
+    def fit_to(self, targets: np.ndarray) -> Self:
+        """Drop an earlier model's thresholds, which would not suit the new one."""
+        return replace(self, thresholds=())
+
+    def mark_labels(self, predictions: np.ndarray) -> np.ndarray:
+        """Decide which labels are present.
+
+        Args:
+            predictions: Probabilities [..., names].
+
+        Returns:
+            Whether each is above its label's threshold, or above 0.5 if there are none.
+        """
+        return np.asarray(predictions > np.array(self.thresholds or DEFAULT_THRESHOLD))
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         """Apply the sigmoid, in a form that cannot overflow."""

@@ -1,6 +1,9 @@
 """Numbers and users' own words, as text that is safe to show."""
 
+import math
 from collections.abc import Sequence
+
+_PERCENTAGES = ("error", "balanced accuracy", "sensitivity", "specificity")
 
 
 def printable(text: str) -> str:
@@ -47,11 +50,51 @@ def metric_text(name: str, value: float) -> str:
         value: Its value. An error is a fraction.
 
     Returns:
-        An error in percent, a count as a whole number, and anything else to six decimals.
+        A share of the examples in percent, a count as a whole number, and anything else to six
+        decimals. A small amount in the targets' units gets six digits instead.
     """
+    name = name.removeprefix("validation ")
     if name == "examples":
         return f"{value:.0f}"
-    return f"{value:.2%}" if name.split()[-1] == "error" and "auc " not in name else f"{value:.6f}"
+    if name.startswith("threshold"):
+        return repr(float(value))
+    if name.startswith(_PERCENTAGES):  # A label's name may follow.
+        return f"{value:.2%}"
+    return f"{value:#.6g}" if name in ("rmse", "mae") and 0 < value < 0.1 else f"{value:.6f}"
+
+
+def count_digits(size: float, spread: float, least: int) -> int:
+    """Choose how many digits tell apart values that lie close together, far from zero.
+
+    Args:
+        size: A typical value, such as 1.7e9 for a time in seconds.
+        spread: How much the values differ. With 0, all of a float's digits are wanted.
+        least: The digits that values near zero would get.
+
+    Returns:
+        That many and those that the values share, or all before the point. At most 17.
+    """
+    if not size:
+        return least
+    if not spread:
+        return 15  # With more, 0.1 would be spelled 0.10000000000000001.
+    magnitude = math.log10(abs(size))
+    shared, whole = int(magnitude - math.log10(spread)), int(magnitude) + 1
+    return min(17, max(least, least + shared, whole if whole <= 17 else 0))
+
+
+def range_text(low: float, high: float) -> str:
+    """Spell a range, with enough digits to show its width.
+
+    Args:
+        low: The smallest value.
+        high: The largest one.
+
+    Returns:
+        Text such as `1700000000 to 1700000250.5`.
+    """
+    digits = count_digits(max(abs(low), abs(high)), high - low, 6)
+    return f"{low:.{digits}g} to {high:.{digits}g}"
 
 
 def align_table(rows: Sequence[Sequence[str]], left: int = 1) -> str:

@@ -1,12 +1,10 @@
 """Score a model on a data set's test split, or on all of a source that has no splits."""
 
 import argparse
-import json
-import math
 from functools import partial
 
 from densenet_jax.cli import flags
-from densenet_jax.cli.terminal import Meter, note, print_metrics
+from densenet_jax.cli.terminal import Meter, note, print_json, print_scores
 from densenet_jax.errors import UserError
 
 
@@ -50,7 +48,4 @@ def run(arguments: argparse.Namespace) -> None:
         )
     for text in found.notes:
         note(f"note: {text}")
-    if arguments.json:
-        print(json.dumps({k: x if math.isfinite(x) else None for k, x in found.metrics.items()}))
-    else:
-        print_metrics(found.metrics, "test ")
+    (print_json if arguments.json else print_scores)(found.metrics, found.task)

@@ -9,10 +9,10 @@ import jax
 import numpy as np
 from typing_extensions import override
 
-from densenet_jax.cli.terminal import Meter, note, print_metrics
+from densenet_jax.cli.terminal import Meter, note, print_metrics, print_scores
 from densenet_jax.data.dataset import Dataset
 from densenet_jax.runtime import hosts
-from densenet_jax.text import metric_text, printable, shape_text
+from densenet_jax.text import metric_text, printable, range_text, shape_text
 from densenet_jax.training.fit import Run
 from densenet_jax.training.history import History
 from densenet_jax.training.observer import Observer
@@ -69,11 +69,10 @@ class Narrator(Observer):
             self.note("there is no test data, so there are no final results")
             return
         print("Final results:")
-        print_metrics({name: run.test[name] for name in run.test if name != "examples"}, "test ")
-        task = self._plan.dataset.task
+        task = self._plan.start.data.task
         guess = "majority class" if task.kind == "classification" else "mean"
         score = metric_text(task.headline, run.baseline[task.headline])
-        print(f"  baseline {task.headline}:\t{score} (always the {guess})")
+        print_scores(run.test, task, f"{score} (always the {guess})")
 
     def _would_flood(self) -> bool:
         """Whether to skip this epoch, since hundreds of short ones would fill a terminal."""
@@ -89,7 +88,7 @@ def _describe_data(dataset: Dataset) -> Iterator[str]:
     task, targets = dataset.task, dataset.train.targets
     if task.kind == "regression":
         ranges = zip(targets.min(0), targets.max(0), strict=True)
-        facts = [f"{low:.6g} to {high:.6g}" for low, high in ranges]
+        facts = [range_text(low, high) for low, high in ranges]
     else:
         counts = (
             np.bincount(targets, minlength=len(task.names)) if targets.ndim == 1 else targets.sum(0)

@@ -1,13 +1,18 @@
 """Results on standard output; notes and progress on standard error."""
 
+import json
+import math
 import sys
 import time
 from collections.abc import Mapping
 from datetime import timedelta
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from densenet_jax.text import metric_text, printable
+
+if TYPE_CHECKING:  # `--help` does not wait for NumPy.
+    from densenet_jax.tasks import Task
 
 LOG_SECONDS = 30
 
@@ -29,8 +34,79 @@ def print_metrics(metrics: Mapping[str, float], prefix: str = "") -> None:
         prefix: What to put before each name, such as "test ".
     """
     for name, value in metrics.items():
-        label = f"  {prefix}{printable(name)}:"
-        print(f"{label:<18}\t{metric_text(name, value)}", flush=True)
+        _print_line(prefix + name, metric_text(name, value))
+
+
+def print_scores(metrics: Mapping[str, float], task: "Task", baseline: str = "") -> None:
+    """Print final scores, and then their intervals. A score's line thus ends in its value.
+
+    Args:
+        metrics: The counts, the scores and their intervals, by name.
+        task: That of the model, which names the positive class.
+        baseline: What `train` says of always guessing. Its scores then begin with the loss, as the
+            original's do, and not with the count.
+    """
+    hidden = (
+        "lower ",
+        "upper ",
+        "positives",
+        "threshold",
+        "groups",
+        *["examples"] * bool(baseline),
+    )
+    print_metrics({name: x for name, x in metrics.items() if not name.startswith(hidden)}, "test ")
+    for label, name in _name_positive_class(metrics, task).items():
+        _print_line(label, name)
+    print_metrics({name: x for name, x in metrics.items() if name.startswith("threshold")})
+    if baseline:
+        _print_line(f"baseline {task.headline}", baseline, width=0)
+    if "lower loss" not in metrics:
+        note("note: an earlier release tested this run; `evaluate` gives its scores' intervals")
+        return
+    print("95% intervals" + ", by group" * ("groups" in metrics) + ":")
+    for name in metrics:
+        if f"lower {name}" in metrics:
+            ends = (metric_text(name, metrics[f"{end} {name}"]) for end in ("lower", "upper"))
+            text = f"{' to '.join(ends)} ({_describe_evidence(name, metrics)})"
+            print(f"  {printable(name):<17}\t{text}", flush=True)
+
+
+def print_json(metrics: Mapping[str, float], task: "Task") -> None:
+    """Print what `print_scores` does, as one JSON object. What is not finite becomes null.
+
+    Args:
+        metrics: As for `print_scores`.
+        task: As for `print_scores`.
+    """
+    numbers = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
+    print(json.dumps(numbers | _name_positive_class(metrics, task)))
+
+
+def _print_line(label: str, text: str, width: int = 18) -> None:
+    print(f"{f'  {printable(label)}:':<{width}}\t{printable(text)}", flush=True)
+
+
+def _name_positive_class(metrics: Mapping[str, float], task: "Task") -> dict[str, str]:
+    """Name the positive class, if any score refers to it."""
+    from densenet_jax.tasks import Classification
+
+    if isinstance(task, Classification) and "positives" in metrics:
+        return {"positive class": task.names[task.positive_index]}
+    return {}
+
+
+def _describe_evidence(name: str, metrics: Mapping[str, float]) -> str:
+    """Say how many examples a score rests on."""
+    score, space, label = name.partition(" ")
+    examples, positives = metrics["examples"], metrics.get(f"positives{space}{label}")
+    counts = {"example": examples}
+    if positives is not None and score in ("auc", "sensitivity", "specificity"):
+        counts = {"positive": positives} if score != "specificity" else {}
+        counts |= {"negative": examples - positives} if score != "sensitivity" else {}
+    text = ", ".join(f"{count:,} {unit}{'s' * (count != 1)}" for unit, count in counts.items())
+    if (groups := metrics.get("groups")) and "example" in counts:
+        return f"{text} in {groups:,} group{'s' * (groups != 1)}"
+    return text
 
 
 class Meter:

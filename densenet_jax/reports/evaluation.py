@@ -117,7 +117,8 @@ def evaluate(
         notes += (f"the weights hold no input statistics; using those of {source}",)
     model = model.match_data(dataset, resize=reading.get("image_size") is not None)
     split = limit_split(dataset, dataset.held_out, test_limit, seed=0)
-    metrics, answers, kept = model.score(split, progress)
+    metrics, results, kept = model.score(split, progress)
+    answers = results.answers
 
     def get_predictions() -> np.ndarray:
         return model.task.decode(model.outputs(split.inputs)) if kept is None else kept

@@ -9,8 +9,9 @@ import numpy as np
 from densenet_jax.data.dataset import Split
 from densenet_jax.data.description import Normalization
 from densenet_jax.runtime import hosts, inference
+from densenet_jax.runtime.final_scores import Results, compute_plain_scores, score_results
 from densenet_jax.runtime.inference import Runner
-from densenet_jax.runtime.scoring import score_in_chunks
+from densenet_jax.runtime.scoring import collect_results
 from densenet_jax.runtime.signals import Interrupted, Signals
 from densenet_jax.tasks import Metrics
 from densenet_jax.training import statistics
@@ -89,8 +90,9 @@ class Passes:
         Returns:
             The loss and the task's main metric, for the history.
         """
-        metrics = self._score("validating", weights, split, scaling)
-        return [metrics["loss"], metrics[weights.data.task.headline]]
+        task = weights.data.task
+        metrics = compute_plain_scores(task, self._run("validation", weights, split, scaling))
+        return [metrics["loss"], metrics[task.headline]]
 
     def test(self, weights: Weights, split: Split) -> Metrics:
         """Score the test data.
@@ -100,13 +102,24 @@ class Passes:
             split: The raw examples.
 
         Returns:
-            The count, the loss and the task's metrics.
+            The counts, the scores and their intervals.
         """
-        return self._score("testing", weights, split, self.plan.make_model(weights).normalization)
+        return score_results(weights.data.task, self.collect_test_results(weights, split))
 
-    def _score(
-        self, activity: str, weights: Weights, split: Split, scaling: Normalization
-    ) -> Metrics:
+    def collect_test_results(self, weights: Weights, split: Split) -> Results:
+        """Run the model on the test data.
+
+        Args:
+            weights: The trained model.
+            split: The raw examples.
+
+        Returns:
+            Each example's results, for `score_results`.
+        """
+        return self._run("test", weights, split, self.plan.make_model(weights).normalization)
+
+    def _run(self, role: str, weights: Weights, split: Split, scaling: Normalization) -> Results:
+        activity = "testing" if role == "test" else "validating"
         # This is the module that `Model` builds, so a later `evaluate` reuses the compiled program.
         network = self.plan.make_model(weights).network.clone(frozen_body=scaling is UNSCALED)
         runner = Runner(network, weights.variables, scaling, self.plan.options.devices)
@@ -121,7 +134,7 @@ class Passes:
             return hosts.share_out(len(rows), compute_share)
 
         with self.allow_interruption():
-            return score_in_chunks(weights.data.task, split.targets, compute_outputs)
+            return collect_results(weights.data.task, split, compute_outputs, role)[0]
 
     def _report(self, activity: str, done: int, total: int) -> None:
         self.observer.progress(activity, done, total)

@@ -35,12 +35,14 @@ def test_classes(command, table):
     found = json.loads(command(*EVALUATE, "--json", "--report", "r.csv", "--confusion", "c.PDF"))
     error = 1 - metrics.accuracy_score(case.y, probabilities.argmax(1))
     loss = metrics.log_loss(case.y, probabilities)
-    assert found == pytest.approx({"examples": 24, "loss": loss, "error": error}, rel=1e-5)
+    assert [found["examples"], found["loss"], found["error"]] == pytest.approx(
+        [24, loss, error], 1e-5
+    )
     assert [row["class"] for row in read_csv("r.csv")] == ["$x^$", "'=1+1", "_猫"]
     assert_retrieval(read_csv("r.csv"), case.y, probabilities.argmax(1))
     assert Path("c.PDF").read_bytes().startswith(b"%PDF")
     assert dn.evaluate(case.model, "data.csv").metrics == found
-    assert command(*EVALUATE).split()[-3:] == ["test", "error:", f"{error:.2%}"]
+    assert command(*EVALUATE).splitlines()[2].split() == ["test", "error:", f"{error:.2%}"]
 
 
 def test_labels(command, table):

@@ -69,7 +69,8 @@ def test_one_wrong_among_101(run, batch, monkeypatch):
     y = probabilities.argmax(1)
     y[-1] = 1 - y[-1]
     loss = pytest.approx(-np.log(probabilities[np.arange(101), y]).mean(), rel=1e-5)
-    assert run.model.evaluate((x, y)) == {"examples": 101, "error": 1 / 101, "loss": loss}
+    found = run.model.evaluate((x, y))
+    assert (found["examples"], found["error"], found["loss"]) == (101, 1 / 101, loss)
 
 
 @pytest.mark.parametrize("count", [5, 17], ids=["under one batch", "a last batch of one"])
