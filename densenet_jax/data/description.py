@@ -37,6 +37,16 @@ class InputFormat:
     channel_columns: tuple[str, ...] = ()
     blank_as: int | None = None  # What a blank counts as among labels of 0 and 1.
     uncertain_as: int | None = None  # What -1 counts as there.
+    # Whether a picture's centre is cut out, or all of it is scaled to lie within `shape`.
+    crop: Literal["center", "none"] = "center"
+    # False reads a picture as models of format version 1 did: its first page, in 8-bit colour, with
+    # 16-bit grey divided by 257. The next three fields then have no effect.
+    full_depth: bool = False
+    white_level: float | None = None  # The value that becomes 255 in a picture of over 8 bits.
+    alpha: bool = False  # Whether the last channel is alpha. If not, transparent parts are white.
+    pages: Literal["", "HW", "CHW", "HWC", "DHW"] = ""  # The axes of a file with several pages.
+    folders: str = ""  # What `--folders` said that the top folders are.
+    skip: tuple[str, ...] = ()  # The patterns of `--skip`.
 
     @property
     def lengths(self) -> str | None:
@@ -46,7 +56,8 @@ class InputFormat:
     @property
     def takes_pictures(self) -> bool:
         """Whether picture files can be read in this format."""
-        return self.pixels and len(self.shape) == 3 and self.shape[-1] in (1, 3)
+        grey_or_colour = len(self.shape) == 3 and self.shape[-1] in (1, 3)
+        return self.full_depth or (self.pixels and grey_or_colour)
 
 
 @dataclass(frozen=True)

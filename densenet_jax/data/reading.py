@@ -1,7 +1,8 @@
 """What a user may say about how data is read. Each field is a keyword argument, and most a flag."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from densenet_jax.errors import UserError, require_choice
@@ -12,6 +13,7 @@ from densenet_jax.options import (
     PATH,
     check_options,
     declare,
+    number,
     one_of,
     text,
     to_python,
@@ -69,13 +71,29 @@ class Reading:
     crop: str | None = declare(
         None, one_of(("none", "center", "random")), "how a picture is fitted to that size"
     )
+    white_level: float | None = declare(
+        None,
+        number("a finite number above 0", lambda x: 0 < x < math.inf, "X"),
+        "the value of white in pictures of over 8 bits, such as 4095",
+    )
+    alpha: str | None = declare(
+        None, one_of(("channel", "white")), "keep alpha as a channel, or make clear parts white"
+    )
+    folders: str | None = declare(
+        None, one_of(("classes", "splits", "parts")), "what the top folders of pictures are"
+    )
+    skip: Sequence[str] | None = declare(
+        None,
+        replace(NAMES, metavar="NAMES|none"),
+        "files and folders of pictures to leave out: names, or patterns with *",
+    )
     picture_dir: PathLike | None = declare(None, PATH, "where the pictures of a table lie")
 
     def __post_init__(self) -> None:
-        for name in "target", "inputs":  # One name may stand for a list of one.
+        for name in "target", "inputs", "skip":  # One name may stand for a list of one.
             if isinstance(value := getattr(self, name), str):
                 object.__setattr__(self, name, (value,))
-        for name in "target", "inputs", "input_shape", "image_size":
+        for name in "target", "inputs", "input_shape", "image_size", "white_level", "skip":
             object.__setattr__(self, name, to_python(getattr(self, name)))
         check_options(self)
         if self.axes is not None:
