@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from densenet_jax.data.columns import are_features
+from densenet_jax.data.columns import are_features, have_same_names, normalize_name
 from densenet_jax.data.dataset import Augmentation, Dataset, Split
 from densenet_jax.data.examples import Examples, RawDataset
 from densenet_jax.data.named.papers import find_paper_set
@@ -101,7 +101,8 @@ def restore_labels(dataset: Dataset, split: Split, task: Task) -> Examples:
     names = dataset.task.names
     if dataset.task.kind == "classification":
         return Examples(dataset.name, split.inputs, split.targets, names, groups=split.groups)
-    order = task.names if sorted(task.names) == sorted(names) else names
-    columns = {name: column for column, name in enumerate(names)}
-    targets = split.targets[:, [columns[name] for name in order]]
+    order = task.names if have_same_names(task.names, names) else names
+    columns = {normalize_name(name): column for column, name in enumerate(names)}
+    columns |= {name: column for column, name in enumerate(names)}
+    targets = split.targets[:, [columns.get(x, columns[normalize_name(x)]) for x in order]]
     return Examples(dataset.name, split.inputs, targets, groups=split.groups)

@@ -27,7 +27,9 @@ class Request:
     # The format of weights that are trained further. The data may have another, but where it leaves
     # its axes or lengths open, this one settles them.
     earlier: InputFormat | None = None
-    may_lengthen: bool = False  # Whether padded series may be longer than those of `format`.
+    # Whether this is the validation or test data of a source that was just read in `format`.
+    held_out: bool = False
+    labels_apart: bool = False  # Whether the labels are in another file, so that this has none.
 
     @property
     def target(self) -> tuple[str, ...]:
@@ -48,11 +50,9 @@ class Request:
         Returns:
             This request, without the settings that the format now decides.
         """
-        settled: dict[str, Any] = dict.fromkeys(
-            ("target", "image_size", "split", "labels", "groups")
-        )
-        reading = replace(self.reading, **settled)
-        return replace(self, reading=reading, earlier=None, may_lengthen=True).match_format(format)
+        settled: dict[str, Any] = dict.fromkeys(("target", "image_size", "split", "groups"))
+        reading = replace(self.reading, **settled | {"labels": self.reading.test_labels})
+        return replace(self, reading=reading, earlier=None, held_out=True).match_format(format)
 
     def match_format(self, format: InputFormat) -> Self:
         """Ask for data that is read like other data, such as the training split.
@@ -173,28 +173,30 @@ class RawDataset:
         """
         return replace(self, files=(*self.files, *(str(locate(path).path) for path in paths)))
 
-    def take_test_from(self, other: "RawDataset") -> Self:
-        """Use another source as the test split.
+    def take_split_from(self, other: "RawDataset", role: str = "test") -> Self:
+        """Use another source as the test or validation split.
 
         Args:
             other: The source, read in this one's format.
+            role: Which split it becomes.
 
         Returns:
-            A copy with that test split, and with the notes and files of both. If the test series
+            A copy with that split, and with the notes and files of both. If its series
             are the longest, the others are padded to their length.
         """
-        splits, format = self.splits, self.format
+        splits, format, notes = self.splits, self.format, self.notes + other.notes
         if format.pad and (more := other.format.shape[0] - format.shape[0]) > 0:
             format, widths = replace(format, shape=other.format.shape), ((0, 0), (0, more), (0, 0))
             splits = {
-                role: replace(split, inputs=np.pad(np.asarray(split.inputs), widths, "mean"))
-                for role, split in splits.items()
+                name: replace(split, inputs=np.pad(np.asarray(split.inputs), widths, "mean"))
+                for name, split in splits.items()
             }
+            notes += (f"all series are padded to the {format.shape[0]} steps of the {role} data",)
         return replace(
             self,
-            splits={**splits, "test": other.held_out},
+            splits={**splits, role: other.held_out},
             format=format,
-            notes=tuple(dict.fromkeys(self.notes + other.notes)),
+            notes=tuple(dict.fromkeys(notes)),
             files=self.files + other.files,
         )
 

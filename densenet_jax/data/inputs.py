@@ -9,12 +9,14 @@ import numpy as np
 from PIL import Image
 
 from densenet_jax.data.dataset import Inputs, read
-from densenet_jax.data.description import DataDescription
+from densenet_jax.data.description import DataDescription, InputFormat
 from densenet_jax.data.examples import Examples, RawDataset, Request, is_picture, list_names
 from densenet_jax.data.readers.arrays import read_unlabelled_array
 from densenet_jax.data.readers.pictures.folders import find_pictures
 from densenet_jax.data.readers.pictures.stream import read_pictures
+from densenet_jax.data.readers.recordings import TEXT_ENDINGS, find_recordings, read_recordings
 from densenet_jax.data.readers.registry import read_file
+from densenet_jax.data.reading import Reading
 from densenet_jax.errors import UserError
 from densenet_jax.files.paths import expand_home
 
@@ -26,8 +28,18 @@ class NamedInputs(NamedTuple):
     inputs: Inputs  # Raw: [examples, *spatial, channels].
 
 
+class _Recordings(NamedTuple):
+    """Files that each hold one example."""
+
+    origin: str
+    files: list[Path]
+
+
 def read_inputs(
-    inputs: Any, trained_on: DataDescription, notes: list[str] | None = None
+    inputs: Any,
+    trained_on: DataDescription,
+    notes: list[str] | None = None,
+    lengths: str | None = None,
 ) -> NamedInputs:
     """Read whatever a user gives a model to predict on.
 
@@ -36,6 +48,7 @@ def read_inputs(
             folders, tables and array files.
         trained_on: The description that the model keeps.
         notes: A list to which is added what was skipped or assumed.
+        lengths: How to fit signals of another length, in place of the model's own way.
 
     Returns:
         The examples, and a name for each.
@@ -44,19 +57,26 @@ def read_inputs(
     items = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
     if not items:
         raise UserError("there is nothing to predict on; give at least one input")
-    request = Request(labelled=False).match_model(trained_on)
+    request = Request(reading=Reading(lengths=lengths), labelled=False).match_model(trained_on)
     only_arrays = not any(isinstance(item, str | os.PathLike | Image.Image) for item in items)
+    if lengths and len(trained_on.format.shape) != 2:
+        raise UserError("--lengths is for signals, and this model takes none: leave it out")
     if only_arrays and len({np.shape(item) for item in items}) == 1:
         return _name_rows(read_unlabelled_array(inputs, "the array", request), notes)
 
     parts: list[NamedInputs] = []
-    found = [each for item in items for each in _expand_folder(item, notes)]
+    found = [each for item in items for each in _expand_folder(item, trained_on.format, notes)]
     # Neighbouring pictures are read together, so that they are decoded in parallel.
     for are_pictures, group in groupby(enumerate(found), lambda entry: _is_picture(entry[1])):
         if are_pictures:
             parts.append(_read_picture_group(dict(group), request, notes))
             continue
         for index, item in group:
+            if isinstance(item, _Recordings):
+                raw = read_recordings(item.files, item.origin, request)
+                notes += raw.notes
+                parts.append(NamedInputs(list(map(str, item.files)), raw.splits["train"].inputs))
+                continue
             if isinstance(item, str):
                 raw = read_file(Path(item), request)
             else:
@@ -68,13 +88,19 @@ def read_inputs(
     return NamedInputs([name for part in parts for name in part.names], np.concatenate(arrays))
 
 
-def _expand_folder(item: Any, notes: list[str]) -> list[Any]:
-    """Return a folder's pictures, or else the item itself. Paths are returned as text."""
+def _expand_folder(item: Any, format: InputFormat, notes: list[str]) -> list[Any]:
+    """Return a folder's pictures or recordings, or else the item itself, with a path as text."""
     if not isinstance(item, str | os.PathLike):
         return [item]
     path = expand_home(item)
     if not path.exists():
         raise UserError(f"{item} does not exist; check the path")
+    if format.channel_columns and path.is_dir() and (found := find_recordings(path)).recordings:
+        if others := found.others:
+            notes.append(f"skipped {len(others):,} file(s) of another kind: {list_names(others)}")
+        return [_Recordings(str(path), found.recordings)]
+    if format.channel_columns and path.is_file() and path.suffix.lower() in TEXT_ENDINGS:
+        return [_Recordings(str(path), [path])]
     skipped: list[Path] = []
     pictures = find_pictures(path, skipped) if path.is_dir() else [str(path)]
     if not pictures:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeGuard
 
+from densenet_jax.data.aligning import align_dataset
 from densenet_jax.data.assembling import assemble_dataset, change_task, make_split, restore_labels
 from densenet_jax.data.columns import have_same_names
 from densenet_jax.data.dataset import Dataset, Split
@@ -19,11 +20,12 @@ from densenet_jax.data.named.registry import NAMED
 from densenet_jax.data.readers.arrays import check_scale
 from densenet_jax.data.readers.registry import read_object, read_path
 from densenet_jax.data.reading import Reading
+from densenet_jax.data.targets import fill_labels
 from densenet_jax.errors import UserError
 from densenet_jax.files.paths import Location, PathLike, expand_home
 
-_FOR_PYTHON_DATA = ("task", "axes", "input_shape", "lengths", "group", "groups")
-_CHECKED_APART = ("data_dir", "task", "target", "image_size", "groups")
+_FOR_ANY_DATA = ("task", "groups", "blank_as", "uncertain_as")  # No reader has to obey these.
+_FOR_PYTHON_DATA = (*_FOR_ANY_DATA, "axes", "input_shape", "lengths", "group")
 
 
 def load_dataset(source: PathLike, *, test: PathLike | None = None, **reading: Any) -> Dataset:
@@ -113,7 +115,7 @@ def open_test_data(
     """
     reading = Reading.from_keywords(settings)
     if _is_path(data):
-        stored = _StoredData(_spell(data), test, reading)
+        stored = _StoredData(_spell(data), test, reading, to_score=True)
         if trained_on.names_known:
             raw = stored.read(Request().match_model(trained_on))
             dataset = assemble_dataset(stored.name, raw, trained_on.task)
@@ -125,7 +127,9 @@ def open_test_data(
             raise UserError("test is for data that is given by name or path: leave it out")
         _refuse_unused(reading, data)
         if isinstance(data, Dataset):
-            dataset = _match_task(data, trained_on)
+            dataset = _match_task(
+                align_dataset(data, trained_on.format, trained_on.task), trained_on
+            )
         else:
             raw = _read_python_data(data, Request(trained_on.format, reading))
             dataset = assemble_dataset("arrays", raw, trained_on.task)
@@ -142,6 +146,7 @@ class _StoredData:
     name: str
     test: PathLike | None
     reading: Reading
+    to_score: bool = False  # Whether only its held-out split is wanted.
 
     def read(self, request: Request) -> RawDataset:
         """Read the source and its test data.
@@ -153,23 +158,18 @@ class _StoredData:
             The splits. A source with validation data but no test data is tested on the former.
         """
         name, request = self.name, replace(request, reading=self.reading)
-        columns, size = request.target, self.reading.image_size
         raw = self._read_one(name, request, find_twin=self.test is None)
-        if columns and not raw.format.target_columns:
-            raise UserError(
-                f"--target names a table's columns, but {name} is no table; leave it out"
-            )
-        if size is not None and raw.format.shape[:-1] != (size, size):
-            raise UserError(f"--image-size is for picture files, and {name} is not; leave it out")
-        raw = _obey(self.reading, raw, name)
+        _refuse_unobeyed(self.reading, raw, name, self.test is not None)
         if self.test is not None:
             alike = request.for_test_data(raw.format)
-            return raw.take_test_from(self._read_one(_spell(self.test), alike, find_twin=False))
-        if "validation" in raw.splits and "test" not in raw.splits:
+            raw = raw.take_split_from(self._read_one(_spell(self.test), alike, find_twin=False))
+        elif "validation" in raw.splits and "test" not in raw.splits:
             test = raw.splits["validation"]
             raw = replace(raw, splits={"train": raw.splits["train"], "test": test})
-            return raw.add_note(f"there is no test split, so {test.origin} is the test data")
-        return raw
+            raw = raw.add_note(f"there is no test split, so {test.origin} is the test data")
+        return _complete(
+            raw, request, "test" if self.to_score and "test" in raw.splits else "train"
+        )
 
     def _read_one(self, name: str, request: Request, find_twin: bool) -> RawDataset:
         if name in NAMED:
@@ -186,19 +186,48 @@ class _StoredData:
         return read_path(path, request, find_twin)
 
 
-def _read_python_data(data: object, request: Request) -> RawDataset:
-    return _obey(request.reading, read_object(data, "the data", request), "these arrays")
+def _read_python_data(data: object, request: Request, origin: str = "the data") -> RawDataset:
+    raw = read_object(data, origin, request)
+    if request.reading.group not in (None, "none"):
+        raise UserError("group names a column or files; for arrays and pairs, pass groups")
+    _refuse_unobeyed(request.reading, raw, origin)
+    return _complete(raw, request, "train")
 
 
-def _obey(reading: Reading, raw: RawDataset, name: str) -> RawDataset:
-    """Refuse any setting that the reader did not obey, and add the groups that the user passed."""
-    obeyed = (*_CHECKED_APART, *raw.obeys, *["lengths"] * raw.series)
+def _refuse_unobeyed(reading: Reading, raw: RawDataset, name: str, has_test: bool = False) -> None:
+    """Refuse any setting that had no effect on how a source was read."""
+    holds = {
+        "data_dir": True,
+        "target": bool(raw.format.target_columns),
+        "image_size": raw.format.shape[:-1] == (reading.image_size,) * 2,
+        "lengths": raw.series,
+        "group": reading.group == "none",
+        "labels": reading.labels == "none",
+        "test_labels": has_test,
+    }
     for setting in reading.given:
-        says_no_groups = (setting, reading.group) == ("group", "none")
-        if setting not in obeyed and not says_no_groups:
-            flag = setting.replace("_", "-")
-            raise UserError(f"--{flag} has no meaning for {name}: leave it out")
-    return raw if reading.groups is None else raw.add_groups("train", reading.groups, "groups")
+        if not (setting in _FOR_ANY_DATA or setting in raw.obeys or holds.get(setting)):
+            raise UserError(
+                f"--{setting.replace('_', '-')} has no meaning for {name}: leave it out"
+            )
+
+
+def _complete(raw: RawDataset, request: Request, grouped: str) -> RawDataset:
+    """Apply the settings that hold for any source. `groups` are those of the split `grouped`."""
+    reading, stored = request.reading, None if request.chooses_format else request.format
+    if reading.groups is not None:
+        raw = raw.add_groups(grouped, reading.groups, "groups")
+    blank, uncertain = reading.blank_as, reading.uncertain_as
+    if stored:
+        blank = stored.blank_as if blank is None else blank
+        uncertain = stored.uncertain_as if uncertain is None else uncertain
+    if blank is None and uncertain is None:
+        return raw
+    splits = {role: fill_labels(each, blank, uncertain) for role, each in raw.splits.items()}
+    format = replace(raw.format, blank_as=blank, uncertain_as=uncertain)
+    counted = {"a blank label": blank, "a label of -1": uncertain}
+    note = ", and ".join(f"{what} counts as {x}" for what, x in counted.items() if x is not None)
+    return replace(raw, splits=splits, format=format).add_note(note)
 
 
 def _is_path(value: object) -> TypeGuard[PathLike]:
@@ -236,9 +265,10 @@ def _read_for_training(stored: _StoredData, format: InputFormat | None) -> RawDa
 def _open_split(given: object, role: str, dataset: Dataset) -> Split:
     """Make a split of `dataset` from validation or test data that was passed beside it."""
     if isinstance(given, Dataset):
+        given = align_dataset(given, dataset.format, dataset.task)
         examples = restore_labels(given, given.held_out, dataset.task)
     else:
-        examples = read_object(given, f"the {role} data", Request(dataset.format)).held_out
+        examples = _read_python_data(given, Request(dataset.format), f"the {role} data").held_out
     return make_split(examples, dataset.task, dataset.format.shape)
 
 

@@ -120,14 +120,17 @@ def fill_labels(examples: Examples, blank_as: int | None, uncertain_as: int | No
     Returns:
         The split with those labels replaced.
     """
+    if examples.classes:
+        return examples
     labels = _clean_labels(examples)
     blank, values = _find_blanks(labels), _parse_numbers(labels, truth=True)
-    if not examples.classes and np.isin(values[~blank], (-1, 0, 1)).all():
+    if np.isin(values[~blank], (-1, 0, 1)).all():
         for where, value in (blank, blank_as), (values == -1, uncertain_as):
             if value is not None:
                 values[where] = value
         return replace(examples, labels=values if np.isnan(values).any() else values.astype(int))
-    if labels.dtype.kind == "U" and labels.shape[1] == 1 and (blank_as, uncertain_as) == (0, None):
+    are_lists = labels.shape[1] == 1 and np.isnan(values[~blank]).any()
+    if are_lists and (blank_as, uncertain_as) == (0, None):
         return replace(examples, labels=np.where(labels == "", "|", labels))  # An empty list.
     raise UserError(
         f"--blank-as and --uncertain-as are for labels of 0, 1, -1 and blanks, and those of "
@@ -225,15 +228,14 @@ def _check_words(train: Examples, labels: np.ndarray, asked: bool) -> None:
     are_numbers = ~are_words & [CODE.fullmatch(cell) is None for cell in cells]
     words, numbers = distinct[are_words].tolist(), distinct[are_numbers].tolist()
     if numbers:
-        whole = all(map(WHOLE_NUMBER.fullmatch, numbers))
-        few = whole and len(numbers) <= FEW_CLASSES
-        if not few and 2 * len(numbers) > counts[are_numbers].sum() > counts[are_words].sum() / 9:
-            if len(numbers) > FEW_CLASSES or not (asked or all(map(CODE.fullmatch, words))):
-                refuse(words, "is a word among numbers; put a number there or remove the row")
-        like_classes = all(map(CODE.fullmatch, words)) or (
-            few and not any(map(OUT_OF_RANGE.fullmatch, words))
-        )
-        if not asked and (not like_classes or counts[are_numbers].sum() > 0.9 * len(labels)):
+        rows, are_codes = counts[are_numbers].sum(), all(map(CODE.fullmatch, words))
+        few = len(numbers) <= FEW_CLASSES and all(map(WHOLE_NUMBER.fullmatch, numbers))
+        # Numbers that seldom repeat are amounts, unless the column is nearly all words.
+        are_amounts = not few and 2 * len(numbers) > rows > len(labels) / 10
+        if are_amounts and (len(numbers) > FEW_CLASSES or not (asked or are_codes)):
+            refuse(words, "is a word among numbers; put a number there or remove the row")
+        like_classes = are_codes or (few and not any(map(OUT_OF_RANGE.fullmatch, words)))
+        if not asked and (not like_classes or rows > 0.9 * len(labels)):
             refuse(words, f"is a word among numbers; mend it, or {either}")
     if asked:
         return
@@ -289,16 +291,15 @@ def _infer_kind(train: Examples, labels: np.ndarray, columns: Sequence[str]) -> 
             return "classification" if not columns and _is_one_hot(values) else "multilabel"
     if words.any():
         return "classification"
+    distinct = np.unique(values)
     if (values % 1).any():
         # Amounts are seldom spelled in two ways, but 250.1 and 250.10 are two diagnoses.
-        if labels.shape[1] == 1 and len(np.unique(values)) < (count := len(np.unique(labels))):
-            if 4 * count <= len(labels):
-                raise UserError(
-                    f"{train.origin}: the targets spell equal numbers in different ways, so they "
-                    "may be codes; give --task classification or --task regression"
-                )
+        if labels.shape[1] == 1 and len(distinct) < len(np.unique(labels)) <= len(labels) / 4:
+            raise UserError(
+                f"{train.origin}: the targets spell equal numbers in different ways, so they may "
+                "be codes; give --task classification or --task regression"
+            )
         return "regression"
-    distinct = np.unique(values)
     consecutive = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(distinct) - 1
     repeated = len(distinct) <= max(2, len(values) // 2)
     few = len(distinct) <= FEW_CLASSES

@@ -98,9 +98,11 @@ def read_signals(
     axes = request.reading.axes or (known and known.axes)
     firsts, lasts = ({signal.shape[axis:][:1] for signal in signals} for axis in (0, -1))
     axes = axes or ("CL" if len(firsts) == 1 < len(lasts) else None)
+    # Bytes in two long axes are grey pictures, unless the axes were named.
+    grey = not axes and signals[0].dtype == np.uint8 and min(signals[0].shape[:2]) > MAX_COLOURS
     views = []
     for signal, name in zip(signals, names, strict=True):
-        if signal.ndim not in (1, 2) or not signal.size or "L" not in (axes or "L"):
+        if signal.ndim not in (1, 1 if grey else 2) or not signal.size or "L" not in (axes or "L"):
             raise UserError(
                 f"{name} has the shape {signal.shape}; make all examples alike, since only signals "
                 "may differ in length"

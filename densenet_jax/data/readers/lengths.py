@@ -36,7 +36,8 @@ def choose_length(
         format = InputFormat((length, channels), pixels=False)
     if way:
         format = replace(format, stretch=way == "resample", pad=way != "resample", cut=way == "cut")
-    if request.may_lengthen and format.lengths == "pad":
+    # Held-out series may be the longest. The training series are then padded further.
+    if request.held_out and format.lengths == "pad":
         format = replace(format, shape=(max(format.shape[0], *lengths), *format.shape[1:]))
     return format
 

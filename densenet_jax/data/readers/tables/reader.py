@@ -110,6 +110,8 @@ def _choose_targets(
     The user's choice comes first, then the model's, then a column with a name such as `label`,
     then the first column of a table without a header.
     """
+    if request.labels_apart:
+        return []
     usual = [column for column in _find_columns(table, request.usual_target) if column is not None]
     if request.target:
         chosen = _require_columns(table, request.target, "check --target")
