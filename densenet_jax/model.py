@@ -21,7 +21,7 @@ from densenet_jax.nn.network import Network, Variables
 from densenet_jax.runtime import inference
 from densenet_jax.runtime.devices import prepare as prepare_devices
 from densenet_jax.runtime.inference import Progress, Runner
-from densenet_jax.runtime.scoring import Scores, collect_scores
+from densenet_jax.runtime.scoring import Scores, collect_scores, require_finite
 from densenet_jax.tasks import Metrics, Task
 from densenet_jax.weights import native
 from densenet_jax.weights.exporting import export_weights
@@ -91,7 +91,8 @@ class Model:
         Returns:
             [examples, task.names]: probabilities, or values in the targets' units.
         """
-        return self.task.decode(self.outputs(self.read(inputs).inputs, progress))
+        names, raw = self.read(inputs)
+        return self.task.decode(require_finite(self.outputs(raw, progress), names.__getitem__))
 
     def features(self, inputs: object, progress: Progress | None = None) -> np.ndarray:
         """Compute the features that the network's head reads.
@@ -103,7 +104,8 @@ class Model:
         Returns:
             [examples, features].
         """
-        return self.runner(inference.features, self.read(inputs).inputs, progress)
+        names, raw = self.read(inputs)
+        return require_finite(self.runner(inference.features, raw, progress), names.__getitem__)
 
     def evaluate(self, data: object, progress: Progress | None = None) -> Metrics:
         """Score the model on a data set's test split, or on all of a source that has no splits.

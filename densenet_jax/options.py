@@ -12,9 +12,11 @@ from densenet_jax.errors import UserError, in_words, require_choice, require_cou
 
 # How an option bears on a run's result:
 # "direct": it decides the result, and its value is recorded and compared when a run resumes.
+# "direct if given": the same, but it is recorded only if it is not at its default. A run without it
+#     thus has the settings of a release that lacked the option, and resumes from its files.
 # "resolved": it decides the result through a choice that is recorded in its place, like the recipe.
 # "none": the result is the same, up to rounding, whatever its value.
-Effect = Literal["direct", "resolved", "none"]
+Effect = Literal["direct", "direct if given", "resolved", "none"]
 
 
 @dataclass(frozen=True)

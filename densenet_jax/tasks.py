@@ -88,6 +88,18 @@ class Task(ABC):
         """
         return predictions
 
+    def rank(self, predictions: np.ndarray, count: int) -> np.ndarray:
+        """Rank classes or labels.
+
+        Args:
+            predictions: Probabilities [examples, names].
+            count: How many to return.
+
+        Returns:
+            Indices [examples, count], the likeliest first. Of two classes, the answer comes first.
+        """
+        return np.argsort(-predictions, kind="stable")[:, :count]
+
     @abstractmethod
     def compute_metrics(self, answers: np.ndarray, targets: np.ndarray) -> Metrics:
         """Compare answers with the truth.
@@ -143,6 +155,15 @@ class Classification(Task):
         index = self._read_positive_from_names(default=int(targets.mean() < 0.5))
         return replace(self, positive=self.names[index], threshold=None)
 
+    def check_thresholds(self) -> None:
+        """Raise a ValueError if the positive class or the threshold does not fit the classes."""
+        if (self.positive, self.threshold) != (None, None) and len(self.names) != 2:
+            raise ValueError("a threshold or a positive class needs two classes")
+        if self.positive not in (None, *self.names):
+            raise ValueError(f"the positive class {self.positive!r} is not one of the classes")
+        if self.threshold is not None and not 0 < self.threshold < 1:
+            raise ValueError("a threshold must be above 0 and below 1")
+
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         """Apply the softmax."""
         odds = np.exp(outputs - outputs.max(1, keepdims=True))
@@ -157,6 +178,13 @@ class Classification(Task):
         return np.where(
             predictions[:, positive] > np.float64(self.threshold), positive, 1 - positive
         )
+
+    def rank(self, predictions: np.ndarray, count: int) -> np.ndarray:
+        """Put the answer first, even if a threshold has chosen the less likely class."""
+        if self.threshold is None:
+            return super().rank(predictions, count)
+        answers = self.choose_answers(predictions)
+        return np.column_stack([answers, 1 - answers])[:, :count]
 
     def compute_metrics(self, answers: np.ndarray, targets: np.ndarray) -> Metrics:
         """Compute the error rate. Every run needs it, so it does not wait for scikit-learn."""
@@ -189,6 +217,12 @@ class MultiLabel(Task):
     def fit_to(self, targets: np.ndarray) -> Self:
         """Drop an earlier model's thresholds, which would not suit the new one."""
         return replace(self, thresholds=())
+
+    def check_thresholds(self) -> None:
+        """Raise a ValueError if the thresholds do not fit the labels."""
+        fit = len(self.thresholds) in (0, len(self.names))
+        if not (fit and all(0 < threshold < 1 for threshold in self.thresholds)):
+            raise ValueError("each label needs one threshold, above 0 and below 1")
 
     def mark_labels(self, predictions: np.ndarray) -> np.ndarray:
         """Decide which labels are present.

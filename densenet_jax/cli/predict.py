@@ -42,5 +42,6 @@ def run(arguments: argparse.Namespace) -> None:
     for text in found.notes:
         note(f"note: {text}")
     if arguments.output is None:
+        spelling = f".{found.digits}g"
         for row in found.rows():
-            print("\t".join(printable(x) if isinstance(x, str) else f"{x:.7g}" for x in row))
+            print("\t".join(printable(x) if isinstance(x, str) else f"{x:{spelling}}" for x in row))

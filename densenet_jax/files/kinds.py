@@ -17,7 +17,7 @@ from typing import BinaryIO
 from densenet_jax.errors import UserError
 from densenet_jax.files.npz import STRAY_KEY
 from densenet_jax.files.paths import Location, PathLike, locate
-from densenet_jax.files.tables import format_number
+from densenet_jax.files.tables import FLOAT32_DIGITS, format_number
 from densenet_jax.files.writing import check_writable, refuse_overwriting
 
 CHECKPOINT_ENDING = ".checkpoint.npz"
@@ -169,10 +169,12 @@ def _identify_table(stream: BinaryIO) -> Kind | None:
     start = b"".join([stream.readline(), *stream.readlines(_MOST_TABLE_BYTES)]).decode()
     header, *rows = csv.reader(io.StringIO(start, newline=""))
     ranks = header[1:3] == ["label", "probability"]
-    text = r"label(_\d+)?|heatmap" if ranks else "heatmap"
+    text = "above_threshold|heatmap" + r"|label(_\d+)?" * ranks
     columns = [i for i, name in enumerate(header) if i and not re.fullmatch(text, name)]
     numbers = [row[i] for row in rows if len(row) == len(header) for i in columns if row[i]]
-    if "\r\n" not in start or any(format_number(float(x)) != x for x in numbers):
+    first = re.fullmatch(r"-?\d\.(\d{9,16})e[+-]\d+", numbers[0]) if numbers else None
+    wanted = 1 + len(first[1]) if first else FLOAT32_DIGITS
+    if "\r\n" not in start or any(format_number(float(x), wanted) != x for x in numbers):
         return None
     # Without ranks, the columns might be a user's targets. But those seldom have eight digits,
     # and nearly every computed value does. A lone value may have lost some as trailing zeros.

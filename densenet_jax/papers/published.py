@@ -124,6 +124,7 @@ class Row:
             "precision": "float32",
             "input_shape": (32, 32, 3),
             "loaded_weights": None,
+            "balance": False,
         }
         del facts["name"]
         return _round_trip_json(facts)

@@ -5,7 +5,7 @@ channels. With average pooling and one dense layer, that is the map of Zhou et a
 by the number of places. All our other heads are piecewise linear, so the rule fits them too.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from densenet_jax.data.dataset import Inputs
 from densenet_jax.errors import UserError
 from densenet_jax.model import Model
 from densenet_jax.nn.network import Network, Variables, is_head
+from densenet_jax.runtime.scoring import require_finite
 from densenet_jax.tasks import Regression
 
 EXAMPLES_AT_ONCE = 64
@@ -38,7 +39,7 @@ def activation_maps(model: Model, inputs: object, output: str | None = None) -> 
 
     Args:
         model: The model.
-        inputs: objectthing that `Model.predict` takes.
+        inputs: Anything that `Model.predict` takes.
         output: The name of a class, label or target. The default is each input's likeliest label,
             or the first target.
 
@@ -51,17 +52,20 @@ def activation_maps(model: Model, inputs: object, output: str | None = None) -> 
 
     def choose(predictions: np.ndarray) -> np.ndarray:
         if output is None and model.task.kind != "regression":
-            return np.asarray(predictions.argmax(1, keepdims=True))
+            return model.task.rank(predictions, 1)
         return np.full((len(predictions), 1), 0 if output is None else names.index(output))
 
-    return np.stack([each.maps[0] for each in explain(model, model.read(inputs)[1], choose)])
+    return np.stack([each.maps[0] for each in explain(model, *model.read(inputs), choose)])
 
 
-def explain(model: Model, raw: Inputs, choose: Choose) -> Iterator[Explanation]:
+def explain(
+    model: Model, names: Sequence[str], raw: Inputs, choose: Choose
+) -> Iterator[Explanation]:
     """Predict and compute activation maps, with one pass through the network's body for both.
 
     Args:
         model: The model.
+        names: The name of each input.
         raw: Inputs [examples, *spatial, channels], as `Model.read` returns them.
         choose: Picks the outputs to map, given the predictions.
 
@@ -77,7 +81,9 @@ def explain(model: Model, raw: Inputs, choose: Choose) -> Iterator[Explanation]:
         padded = np.resize(rows, size)  # Padding the last part saves a second compilation.
         activations = model.runner(_compute_feature_maps, raw, rows=padded)
         with network.product_precision():  # The runner does this for the body only.
-            predictions = task.decode(np.asarray(_apply_head(network, head, activations)))
+            outputs = np.asarray(_apply_head(network, head, activations))
+            require_finite(outputs[: len(rows)], names[start : start + size].__getitem__)
+            predictions = task.decode(outputs)
             chosen = choose(predictions)
             maps = _compute_contributions(network, head, activations, chosen, units[chosen])
         yield from map(Explanation, predictions[: len(rows)], chosen, np.asarray(maps))

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,13 @@ from densenet_jax.files.npz import write_npz
 from densenet_jax.files.paths import PathLike, locate
 from densenet_jax.files.tables import Cells, write_csv
 from densenet_jax.model import Model
-from densenet_jax.reports.scores import find_likeliest
 from densenet_jax.runtime import inference
+from densenet_jax.runtime.scoring import require_finite
+from densenet_jax.tasks import Classification, MultiLabel, Regression, Task
+from densenet_jax.text import count_digits
 
 MOST_PANELS = 8  # The most outputs that one heatmap shows.
+DIGITS = 7  # About as many as a float32 has.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,9 +34,18 @@ class Predictions:
     top_k: int | None = None  # How many labels the table ranks, or None to list every output.
     heatmaps: Sequence[Path] = ()  # One for each input, if they were drawn.
     notes: Sequence[str] = ()  # What was skipped or assumed.
+    task: Task | None = None  # What the outputs mean. None for features.
 
     def __repr__(self) -> str:
         return f"<Predictions: {len(self.inputs):,} inputs, {len(self.names):,} outputs>"
+
+    @property
+    def digits(self) -> int:
+        """The significant digits that the outputs need. A target far from zero needs more."""
+        if not isinstance(self.task, Regression):
+            return DIGITS
+        sizes, spreads = np.broadcast_arrays(np.abs(self.outputs).max(0), self.task.std)
+        return max(map(partial(count_digits, least=DIGITS), sizes.tolist(), spreads.tolist()))
 
     def rows(self) -> Iterator[Cells]:
         """Lay the predictions out as a table.
@@ -40,17 +53,25 @@ class Predictions:
         Yields:
             A header, and then a row for each input.
         """
-        header = self.names
+        header, task = self.names, self.task or Classification(tuple(self.names))
+        marks = task.mark_labels if isinstance(task, MultiLabel) and task.thresholds else None
         if self.top_k:
             ends = ["", *(f"_{rank}" for rank in range(2, min(self.top_k, len(self.names)) + 1))]
             header = [column + end for end in ends for column in ("label", "probability")]
-        yield ["input", *header, *["heatmap"] * bool(self.heatmaps)]
+        yield [
+            "input",
+            *header,
+            *["above_threshold"] * bool(marks),
+            *["heatmap"] * bool(self.heatmaps),
+        ]
         for row, (name, values) in enumerate(zip(self.inputs, self.outputs, strict=True)):
             if self.top_k:
-                best = find_likeliest(values, self.top_k)
+                (best,) = task.rank(values[None], self.top_k)
                 cells = [cell for i in best for cell in (self.names[i], float(values[i]))]
             else:
                 cells = values.tolist()
+            if marks:
+                cells.append("|".join(compress(self.names, marks(values))))
             yield [name, *cells, *map(str, self.heatmaps[row : row + 1])]
 
     def save(self, path: PathLike) -> None:
@@ -61,7 +82,7 @@ class Predictions:
         """
         path = check_output(path, Kind.PREDICTIONS)
         if path.suffix == ".csv":
-            write_csv(path, self.rows())
+            write_csv(path, self.rows(), self.digits)
             return
         arrays = {"outputs": self.outputs, "inputs": self.inputs, "names": self.names}
         write_npz(
@@ -83,7 +104,7 @@ def predict(
 
     Args:
         model: The model.
-        inputs: objectthing that `Model.predict` takes.
+        inputs: Anything that `Model.predict` takes.
         output: A `.csv` or `.npz` file to write. Only earlier predictions may be replaced.
         top_k: How many of the likeliest labels to list and draw.
         features: Whether to give the head's inputs in place of its outputs.
@@ -114,10 +135,12 @@ def predict(
     columns: Sequence[str] = task.names
     paths: Sequence[Path] = ()
     if features:
-        values = model.runner(inference.features, raw, predicting)
+        values = require_finite(
+            model.runner(inference.features, raw, predicting), names.__getitem__
+        )
         columns = [f"feature_{i}" for i in range(values.shape[1])]
     elif folder is None:
-        values = task.decode(model.outputs(raw, predicting))
+        values = task.decode(require_finite(model.outputs(raw, predicting), names.__getitem__))
     else:
         from densenet_jax.reports.figures.heatmaps import write_heatmaps  # Imports Matplotlib.
 
@@ -125,7 +148,7 @@ def predict(
         drawing = progress and partial(progress, "drawing")
         values, paths = write_heatmaps(model, names, raw, panels, folder, drawing)
     ranked = top_k or (1 if task.kind == "classification" and not features else None)
-    found = Predictions(names, columns, values, ranked, paths, notes)
+    found = Predictions(names, columns, values, ranked, paths, notes, None if features else task)
     if output is not None:
         found.save(output)
     return found

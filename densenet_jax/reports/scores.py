@@ -10,9 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from densenet_jax.tasks import Metrics, Task
-
-THRESHOLD = 0.5  # The probability above which a label counts as predicted.
+from densenet_jax.tasks import Metrics, MultiLabel, Task
 
 Columns = dict[str, list[Any]]  # A table, as `pandas.DataFrame` takes it.
 
@@ -34,9 +32,10 @@ def score_each_output(
     names = list(task.names)
     if task.kind == "regression":
         return {"target": names, **_to_lists(score_values(answers, targets))}
-    if task.kind == "multilabel":
+    if isinstance(task, MultiLabel):
         areas = [metrics.get(f"auc {name}", np.nan) for name in names]
-        return {"label": names, **_score_labels(answers, targets), "auc": areas}
+        columns = _score_retrieval(task.mark_labels(answers), targets > 0, _select_labels(targets))
+        return {"label": names, **columns, "auc": areas}
     columns = _score_retrieval(answers, targets, range(len(names)))
     return {"class": names, **columns, "mistaken_for": _name_mistakes(names, answers, targets)}
 
@@ -88,11 +87,11 @@ def count_confusions(answers: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return np.column_stack([cells, counts])
 
 
-def count_outcomes(answers: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def count_outcomes(marked: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Count how often each label was found, missed, wrongly predicted and rightly left out.
 
     Args:
-        answers: The probabilities [examples, labels].
+        marked: Whether each label is predicted, [examples, labels].
         targets: The truth, as 0 or 1.
 
     Returns:
@@ -101,30 +100,13 @@ def count_outcomes(answers: np.ndarray, targets: np.ndarray) -> np.ndarray:
     from sklearn.metrics import multilabel_confusion_matrix
 
     labels = _select_labels(targets)
-    matrices = multilabel_confusion_matrix(targets > 0, answers > THRESHOLD, labels=labels)
+    matrices = multilabel_confusion_matrix(targets > 0, marked, labels=labels)
     return np.asarray(matrices.reshape(-1, 4)[:, ::-1])
-
-
-def find_likeliest(probabilities: np.ndarray, count: int) -> np.ndarray:
-    """Rank classes or labels.
-
-    Args:
-        probabilities: [..., names].
-        count: How many to return.
-
-    Returns:
-        The indices [..., count] of the largest probabilities, the largest first.
-    """
-    return np.argsort(-probabilities, kind="stable")[..., :count]
 
 
 def _select_labels(targets: np.ndarray) -> Sequence[int]:
     """Return scikit-learn's `labels`. It reads one column as two classes, of which we want 1."""
     return [1] if targets.shape[1] == 1 else range(targets.shape[1])
-
-
-def _score_labels(answers: np.ndarray, targets: np.ndarray) -> Columns:
-    return _score_retrieval(answers > THRESHOLD, targets > 0, _select_labels(targets))
 
 
 def _score_retrieval(answers: np.ndarray, targets: np.ndarray, labels: Sequence[int]) -> Columns:

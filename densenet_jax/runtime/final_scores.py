@@ -17,6 +17,7 @@ from densenet_jax.runtime.intervals import (
 from densenet_jax.tasks import Classification, Metrics, MultiLabel, Task, has_rare_class
 
 SMALLEST_LOSS = 1e-7  # A float32 cross-entropy below this is rounded to 0.
+FAR_MISS = 2.5  # In RMSEs. About one normal error in 80 is larger, so a small test may hold none.
 
 
 class Results(NamedTuple):
@@ -53,11 +54,12 @@ def score_results(task: Task, *parts: Results) -> Metrics:
     losses = average_by_group(results.losses, groups)
     if task.kind == "regression":
         errors = results.answers - results.targets
-        squares = bound_amount(average_by_group(np.square(errors).mean(1), groups))
+        squares = average_by_group(np.square(errors).mean(1), groups)
+        sizes, miss = average_by_group(np.abs(errors).mean(1), groups), FAR_MISS * metrics["rmse"]
         intervals = {
-            "loss": bound_amount(losses),
-            "rmse": Interval(*map(math.sqrt, squares)),
-            "mae": bound_amount(average_by_group(np.abs(errors).mean(1), groups)),
+            "loss": bound_amount(losses, FAR_MISS**2 * losses.value),
+            "rmse": Interval(*map(math.sqrt, bound_amount(squares, miss**2))),
+            "mae": bound_amount(sizes, miss),
         }
     else:
         intervals = {"loss": bound_amount(losses, _estimate_loss_of_mistake(results.losses))}

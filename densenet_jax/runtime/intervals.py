@@ -102,7 +102,7 @@ def bound_share(average: Average) -> Interval:
     return Interval(find_bound(0.0, TAIL), find_bound(1.0, 1 - TAIL))
 
 
-def bound_amount(average: Average, worst: float = 0.0) -> Interval:
+def bound_amount(average: Average, worst: float) -> Interval:
     """Bound an average of values that are at least 0 and have no upper limit, such as a loss.
 
     Args:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,8 @@ class Batches:
         self._places = batch_size + -batch_size % mesh.size  # Padding evens out the devices.
         self._inputs = Feed(examples.inputs, mesh, self._capacity, stays_on_device(plan, examples))
         self._targets = Feed(plan.start.data.task.encode(examples.targets), mesh, self._capacity)
+        draw = partial(draw_epoch, targets=examples.targets, balance=plan.options.balance)
+        self._draw_epoch = lru_cache(maxsize=2)(draw)
 
     def list_dispatches(self, first_step: int) -> Iterator[range]:
         """Cut the rest of the run into dispatches, each as long as `set_pace` last decided.
@@ -78,7 +80,7 @@ class Batches:
         """
         plan, size, capacity = self._plan, self._plan.recipe.batch_size, self._capacity
         epoch, first = divmod(steps.start, plan.steps_per_epoch)
-        draws = draw_epoch(plan.options.seed, epoch, len(plan.dataset.train))
+        draws = self._draw_epoch(plan.options.seed, epoch)
         order, seeds = draws[:, first * size : (first + len(steps)) * size].reshape(2, -1, size)
         order, seeds = fill(order, self._places, -1, 1), fill(seeds, self._places, 0, 1)
         seeds = fill(seeds.astype(np.uint32), capacity)
@@ -93,20 +95,49 @@ class Batches:
         )
 
 
-@lru_cache(maxsize=2)
-def draw_epoch(seed: int, epoch: int, examples: int) -> np.ndarray:
+def draw_epoch(seed: int, epoch: int, targets: np.ndarray, balance: bool = False) -> np.ndarray:
     """Draw an epoch's random numbers.
 
     Args:
         seed: The run's.
         epoch: Its number, from 0.
-        examples: The size of the training set.
+        targets: Those of the training set.
+        balance: As for `draw_order`.
 
     Returns:
         [2, examples]: the order of the examples, and a seed for augmenting each place in it.
     """
     rng = np.random.default_rng([seed, epoch])
-    return np.stack([rng.permutation(examples), rng.integers(2**32, size=examples)])
+    order = draw_order(rng, targets, balance)
+    return np.stack([order, rng.integers(2**32, size=len(order))])
+
+
+def draw_order(rng: np.random.Generator, targets: np.ndarray, balance: bool) -> np.ndarray:
+    """Draw the examples of one pass over the training data.
+
+    Balancing only changes which examples a step gets, so the compiled step is the same without it.
+
+    Args:
+        rng: Decides the order.
+        targets: Those of the training set.
+        balance: Whether to even out the classes or labels.
+
+    Returns:
+        [examples]: a permutation. With `balance`, each class instead fills an equal share of the
+        places, so a rare class's examples are repeated and a common one's are sampled.
+    """
+    order = rng.permutation(len(targets))
+    if not balance:
+        return order
+    if targets.ndim == 2:  # An example's class is its rarest label, or -1 if it has none.
+        rarity = targets / np.maximum(targets.sum(0), 1)
+        targets = np.where(targets.any(1), rarity.argmax(1), -1)
+    by_class = order[np.argsort(targets[order], kind="stable")]
+    _, starts, sizes = np.unique(targets[by_class], return_index=True, return_counts=True)
+    # The classes take turns. No example is repeated before all of its class have had a place.
+    turns, places = np.divmod(rng.permutation(len(order)), len(sizes))
+    classes = rng.permutation(len(sizes))[places]
+    return np.asarray(by_class[starts[classes] + turns % sizes[classes]])
 
 
 def choose_stride(plan: Plan, capacity: int) -> int:

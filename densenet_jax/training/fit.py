@@ -127,6 +127,9 @@ def _train_and_test(
         reached = train(plan, reached, checkpointer, passes, observer)
 
     weights, history = reached.weights, reached.position.history
+    if plan.options.threshold == "auto":
+        with checkpointer.save_on_failure(lambda: reached):
+            weights = passes.choose_thresholds(weights)
     if plan.dataset.test:
         with checkpointer.save_on_failure(lambda: reached):
             checkpointer.save_untested_model(weights, history)

@@ -15,7 +15,9 @@ from densenet_jax.options import (
     Values,
     check_options,
     declare,
+    list_options,
     one_of,
+    text,
     to_python,
     whole_number,
 )
@@ -28,6 +30,18 @@ MAX_SEED = 2**32 - 1
 def _check_validate(name: str, value: object) -> None:
     if value != "test" and not isinstance(value, bool):
         raise UserError(f'{name} must be True, False or "test", not {value!r}')
+
+
+def _parse_threshold(word: str) -> float | str:
+    try:
+        return float(word)
+    except ValueError:  # The check accepts "auto", and explains any other word.
+        return word
+
+
+def _check_threshold(name: str, value: object) -> None:
+    if value != "auto" and not (isinstance(value, float) and 0 < value < 1):
+        raise UserError(f"{name} must be a probability above 0 and below 1, or auto, not {value!r}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +64,25 @@ class Options:
     seed: int = declare(0, whole_number(0, MAX_SEED), "default: 0", effect="direct")
     freeze_body: bool = declare(
         False, SWITCH, "train only the head of the loaded weights", effect="direct", negatable=False
+    )
+    balance: bool = declare(
+        False,
+        SWITCH,
+        "show rare classes as often as others",
+        effect="direct if given",
+        negatable=False,
+    )
+    threshold: float | Literal["auto"] | None = declare(
+        None,
+        Values(_parse_threshold, _check_threshold, "P|auto"),
+        "answer positive above this probability; auto chooses it on validation data",
+        effect="direct if given",
+    )
+    positive: str | None = declare(
+        None,
+        text("CLASS"),
+        "of two classes (default: by name, or the rare one)",
+        effect="direct if given",
     )
 
     augment: bool | None = declare(None, SWITCH, "default: on CIFAR and photos", group="data")
@@ -100,13 +133,29 @@ class Options:
         self._check_combinations()
         if self.shift is not None:
             object.__setattr__(self, "augment", True)
+        if self.threshold == "auto":
+            object.__setattr__(self, "validate", True)
 
     def _check_combinations(self) -> None:
         if self.shift is not None and self.augment is False:
             raise UserError("a shift is augmentation, which is turned off: leave one out")
+        if self.threshold == "auto" and self.validate in (False, "test"):
+            flag = "--validate-test" if self.validate else "--no-validate"
+            raise UserError(
+                "--threshold auto chooses on held-out training data, and never on test data: "
+                f"leave out {flag}, or give --threshold a number"
+            )
         if self.optimizer and self.recipe not in (None, QUICK.name):
             raise UserError(
                 f"the {self.recipe} recipe has its own optimiser: {self.optimizer} needs quick"
             )
         if self.optimizer == "muon" and self.freeze_body:
             raise UserError("Muon is for convolutions, and a frozen body has them all: use adamw")
+
+
+# What the settings of a run mean by leaving an option out.
+UNRECORDED_DEFAULTS = {
+    name: getattr(Options, name)
+    for name, option in list_options(Options)
+    if option.effect == "direct if given"
+}

@@ -11,10 +11,10 @@ from densenet_jax.data.description import Normalization
 from densenet_jax.runtime import hosts, inference
 from densenet_jax.runtime.final_scores import Results, compute_plain_scores, score_results
 from densenet_jax.runtime.inference import Runner
-from densenet_jax.runtime.scoring import collect_results
+from densenet_jax.runtime.scoring import ComputeOutputs, collect_results, require_finite
 from densenet_jax.runtime.signals import Interrupted, Signals
 from densenet_jax.tasks import Metrics
-from densenet_jax.training import statistics
+from densenet_jax.training import statistics, thresholds
 from densenet_jax.training.observer import Observer
 from densenet_jax.training.plan import Plan
 from densenet_jax.training.saving.identity import is_random
@@ -94,6 +94,28 @@ class Passes:
         metrics = compute_plain_scores(task, self._run("validation", weights, split, scaling))
         return [metrics["loss"], metrics[task.headline]]
 
+    def choose_thresholds(self, weights: Weights) -> Weights:
+        """Choose the thresholds on the validation data.
+
+        Args:
+            weights: The trained model.
+
+        Returns:
+            The model with its thresholds.
+        """
+        task, split = weights.data.task, self.plan.dataset.validation
+        assert split is not None
+        scaling = self.plan.make_model(weights).normalization
+        compute_outputs = self._prepare_network("choosing the threshold", weights, split, scaling)
+        with self.allow_interruption():
+            outputs = compute_outputs(np.arange(len(split)))
+        predictions = task.decode(
+            require_finite(outputs, lambda row: f"validation example {row + 1:,}")
+        )
+        return weights.with_data(
+            task=thresholds.choose_thresholds(task, predictions, split.targets)
+        )
+
     def test(self, weights: Weights, split: Split) -> Metrics:
         """Score the test data.
 
@@ -120,6 +142,13 @@ class Passes:
 
     def _run(self, role: str, weights: Weights, split: Split, scaling: Normalization) -> Results:
         activity = "testing" if role == "test" else "validating"
+        compute_outputs = self._prepare_network(activity, weights, split, scaling)
+        with self.allow_interruption():
+            return collect_results(weights.data.task, split, compute_outputs, role)[0]
+
+    def _prepare_network(
+        self, activity: str, weights: Weights, split: Split, scaling: Normalization
+    ) -> ComputeOutputs:
         # This is the module that `Model` builds, so a later `evaluate` reuses the compiled program.
         network = self.plan.make_model(weights).network.clone(frozen_body=scaling is UNSCALED)
         runner = Runner(network, weights.variables, scaling, self.plan.options.devices)
@@ -133,8 +162,7 @@ class Passes:
 
             return hosts.share_out(len(rows), compute_share)
 
-        with self.allow_interruption():
-            return collect_results(weights.data.task, split, compute_outputs, role)[0]
+        return compute_outputs
 
     def _report(self, activity: str, done: int, total: int) -> None:
         self.observer.progress(activity, done, total)

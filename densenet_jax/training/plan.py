@@ -22,9 +22,10 @@ from densenet_jax.nn.variables import initial_variables
 from densenet_jax.options import list_options
 from densenet_jax.runtime.placement import place_training
 from densenet_jax.training.defaults import ModelRequest, choose
-from densenet_jax.training.options import Options
+from densenet_jax.training.options import UNRECORDED_DEFAULTS, Options
 from densenet_jax.training.recipes import Recipe
 from densenet_jax.training.saving.identity import digest_arrays, digest_split
+from densenet_jax.training.thresholds import plan_task
 from densenet_jax.weights.adapting import adapt_normalization, adapt_variables
 from densenet_jax.weights.weights import Weights
 
@@ -59,6 +60,7 @@ class Plan:
         dataset, design = self.dataset, self.start.architecture
         recipe = dataclasses.asdict(self.recipe)
         direct = [name for name, option in list_options(Options) if option.effect == "direct"]
+        direct += [x for x, y in UNRECORDED_DEFAULTS.items() if getattr(self.options, x) != y]
         variables = jax.tree.leaves(self.start.variables)
         settings = {
             "model": str(design),
@@ -130,7 +132,8 @@ def make_plan(
     dataset = _hold_out(whole, options)
     choices = choose(model, dataset, loaded, options)
     design, recipe, shape = choices.architecture, choices.recipe, dataset.format.shape
-    task = dataset.task.fit_to(dataset.train.targets)
+    notes = list(dataset.notes)
+    task = plan_task(dataset, options, notes)
     mesh, memory = place_training(
         design,
         shape,
@@ -142,7 +145,6 @@ def make_plan(
         freeze_body=options.freeze_body,
     )
 
-    notes = list(dataset.notes)
     if loaded is None:
         variables = initial_variables(design, shape, len(task.names), recipe.init, options.seed)
     else:

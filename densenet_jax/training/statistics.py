@@ -18,6 +18,7 @@ from densenet_jax.nn.network import Network, Variables
 from densenet_jax.runtime.batching import Feed, fill, prefetch
 from densenet_jax.runtime.devices import AXIS, BY_EXAMPLE, EVERYWHERE, jit_for, replicate
 from densenet_jax.runtime.inference import Progress
+from densenet_jax.training.batches import draw_order
 from densenet_jax.training.plan import Plan
 from densenet_jax.weights.weights import Weights
 
@@ -37,7 +38,9 @@ def measure_statistics(plan: Plan, weights: Weights, progress: Progress) -> Weig
         `weights` with the measured means and variances as their running statistics.
     """
     inputs, mesh, model = plan.dataset.train.inputs, plan.mesh, plan.make_model(weights)
-    rows = np.random.default_rng(plan.options.seed).permutation(len(inputs))[:MAX_EXAMPLES]
+    # The sample has the classes in the shares that the steps saw, which `balance` changes.
+    rng = np.random.default_rng(plan.options.seed)
+    rows = draw_order(rng, plan.dataset.train.targets, plan.options.balance)[:MAX_EXAMPLES]
     # Each batch is normalised by its own moments. The larger it is, the nearer those are to the
     # final statistics, and the nearer the later layers' inputs are to what evaluation gives them.
     largest = max(plan.recipe.batch_size, BATCH_PIXELS // math.prod(inputs.shape[1:-1]))

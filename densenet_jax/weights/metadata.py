@@ -12,7 +12,7 @@ import msgspec
 from densenet_jax.architectures import Architecture, DenseNetArchitecture, WideResNetArchitecture
 from densenet_jax.data.description import DataDescription, InputFormat, Normalization
 from densenet_jax.errors import UserError
-from densenet_jax.tasks import TASKS, Regression
+from densenet_jax.tasks import TASKS, Classification, MultiLabel, Regression
 from densenet_jax.text import printable
 from densenet_jax.weights.weights import Weights
 
@@ -114,6 +114,8 @@ def check_consistent(weights: Weights) -> None:
         _check_scaling(weights.data.normalization, shape[-1], "input channel")
     if isinstance(task, Regression):
         _check_scaling(task, len(task.names), "target")
+    if isinstance(task, Classification | MultiLabel):
+        task.check_thresholds()
 
 
 def _check_scaling(scaling: Normalization | Regression, count: int, unit: str) -> None:

@@ -70,6 +70,8 @@ def files(writers, tmp_path_factory):
         "labels.csv": b"input,label\r\na.png,cat\r\n",
         "flags.csv": b"input,cat,dog\r\na.png,0,1\r\n",
         "prices.csv": b"input,price\r\na.png,12345.67\r\nb.png,1250001\r\n",
+        "times.csv": b"input,time\r\na.png,1700000000.25\r\nb.png,1700000012.75\r\n",
+        "precise.csv": b"input,gap\r\na.png,1.2345678901234567e-09\r\nb.png,2.5e-09\r\n",
         "pandas.csv": b"input,fat\na.png,0.123456789\n",
         "annotated.csv": ranked.replace(b"\r\n", b",checked\r\n"),
         "paper.pdf": b"%PDF-1.5\n" + pdf,

@@ -39,7 +39,7 @@ def outcomes(example, augmentation):
 )
 def test_every_shift_and_flip_is_equally_likely_and_nothing_else_occurs(shape, augmentation, kinds):
     example = np.arange(1, np.prod(shape) + 1, dtype=np.float32).reshape(shape)
-    seeds = draw_epoch(0, 0, 10_000)[1].astype(np.uint32)
+    seeds = draw_epoch(0, 0, np.zeros(10_000))[1].astype(np.uint32)
     copies = np.broadcast_to(example, (len(seeds), *shape))
     results = np.asarray(jax.jit(augment, static_argnums=2)(copies, seeds, augmentation))
 

@@ -23,7 +23,7 @@ from densenet_jax.reports.figures.style import (
     style,
     write,
 )
-from densenet_jax.tasks import Task
+from densenet_jax.tasks import DEFAULT_THRESHOLD, Classification, MultiLabel, Task
 
 MOST_COUNTED = 20  # A matrix with more rows shows no counts in its cells.
 MOST_NAMED = 100  # A matrix with more rows numbers them.
@@ -46,20 +46,25 @@ def draw_confusion(task: Task, predictions: np.ndarray, targets: np.ndarray) -> 
     if task.kind == "regression":
         return _draw_values(task.names, predictions, targets)
     figure = Figure()
-    if task.kind == "multilabel":
-        counts = scores.count_outcomes(predictions, targets)
+    if isinstance(task, MultiLabel):
+        counts = scores.count_outcomes(task.mark_labels(predictions), targets)
         totals = counts.reshape(-1, 2, 2).sum(2).repeat(2, 1)
         cells = np.column_stack([*np.nonzero(counts), counts[counts > 0]])
         shares = cells[:, 2] / totals[counts > 0]
         axes = _draw_matrix(figure, task.names, _OUTCOMES, cells, shares, "of the true state")
-        write(axes.xaxis.label, f"outcome at probability {scores.THRESHOLD}")
+        first, *others = set(task.thresholds) or {DEFAULT_THRESHOLD}
+        cut = "each label's threshold" if others else f"probability {first:.4g}"
+        write(axes.xaxis.label, f"outcome at {cut}")
         write(axes.yaxis.label, "label" + " number" * (len(task.names) > MOST_NAMED))
     else:
         cells = scores.count_confusions(predictions, targets)
         shares = cells[:, 2] / np.bincount(targets)[cells[:, 0]]
         axes = _draw_matrix(figure, task.names, task.names, cells, shares, "of the true class")
         unit = "class" + " number" * (len(task.names) > MOST_NAMED)
-        write(axes.xaxis.label, f"predicted {unit}")
+        cut = ""
+        if isinstance(task, Classification) and task.threshold is not None:
+            cut = f"\n({shorten(task.names[task.positive_index], 24)} above {task.threshold:.4g})"
+        write(axes.xaxis.label, f"predicted {unit}{cut}")
         write(axes.yaxis.label, f"true {unit}")
     _add_margins(figure, axes)
     return figure

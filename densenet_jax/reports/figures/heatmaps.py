@@ -16,7 +16,6 @@ from densenet_jax.model import Model
 from densenet_jax.reports.activation_maps import explain
 from densenet_jax.reports.figures.overlays import draw_maps
 from densenet_jax.reports.figures.style import save_figure
-from densenet_jax.reports.scores import find_likeliest
 from densenet_jax.runtime.inference import Progress
 
 DPI = 200
@@ -47,11 +46,11 @@ def write_heatmaps(
     def choose(values: np.ndarray) -> np.ndarray:
         if model.task.kind == "regression":
             return np.tile(np.arange(values.shape[1])[:panels], (len(values), 1))
-        return find_likeliest(values, panels)
+        return model.task.rank(values, panels)
 
     check_writable(_find_free_path(make_folder(folder), names[0], Counter()))
     predictions, paths, taken = [], [], Counter[str]()
-    for row, found in enumerate(explain(model, raw, choose)):
+    for row, found in enumerate(explain(model, names, raw, choose)):
         predictions.append(found.predictions)
         paths.append(_find_free_path(folder.path, names[row], taken))
         (example,) = read(raw, np.array([row]))

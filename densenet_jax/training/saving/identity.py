@@ -10,6 +10,7 @@ import numpy as np
 
 from densenet_jax.data.dataset import Dataset, Split, Stream
 from densenet_jax.errors import in_words
+from densenet_jax.training.options import UNRECORDED_DEFAULTS
 from densenet_jax.weights.weights import Weights
 
 DIGEST_LENGTH = 16
@@ -106,6 +107,7 @@ def compare_settings(saved: Mapping[str, Any], now: Mapping[str, Any]) -> str:
     Returns:
         The first few differences, such as "seed 0, not 1". Empty if there are none.
     """
+    saved, now = {**UNRECORDED_DEFAULTS, **saved}, {**UNRECORDED_DEFAULTS, **now}
     differences = [
         f"{in_words(name)} {saved[name]!s:.80}, not {value}"
         for name, value in now.items()

@@ -227,7 +227,10 @@ def test_a_file_with_its_runs_record_stays_readable(tmp_path, data):
     """Never write this file again: it stands for those that users hold."""
     shutil.copy(HERE / "version1_finished.npz", tmp_path / "w.npz")
     run = fit(tmp_path, data, observer=no_training())
-    assert run.model.evaluate(data) == pytest.approx(run.test, abs=1e-5)
+    found = run.model.evaluate(data)  # That release stored no intervals.
+    assert {name: found[name] for name in ("examples", "loss", "error")} == pytest.approx(
+        run.test, abs=1e-5
+    )
 
 
 @pytest.fixture
