@@ -80,18 +80,21 @@ class Model:
         """Runs the network. It is kept, so that the variables go to the devices only once."""
         return Runner(self.network, self.variables, self.normalization, self.devices)
 
-    def predict(self, inputs: object, progress: Progress | None = None) -> np.ndarray:
+    def predict(
+        self, inputs: object, progress: Progress | None = None, *, lengths: str | None = None
+    ) -> np.ndarray:
         """Predict on new inputs.
 
         Args:
             inputs: An array [examples, *spatial, channels] in the training data's own units, or
                 any number of PIL images or paths to pictures, folders, tables and array files.
             progress: Called with the number of examples done, and their total.
+            lengths: "pad", "cut" or "resample", for signals that the model would refuse.
 
         Returns:
             [examples, task.names]: probabilities, or values in the targets' units.
         """
-        names, raw = self.read(inputs)
+        names, raw = self.read(inputs, lengths=lengths)
         return self.task.decode(require_finite(self.outputs(raw, progress), names.__getitem__))
 
     def features(self, inputs: object, progress: Progress | None = None) -> np.ndarray:
@@ -138,19 +141,22 @@ class Model:
         """
         export_weights(self.weights, format, path)
 
-    def read(self, inputs: object, notes: list[str] | None = None) -> "NamedInputs":
+    def read(
+        self, inputs: object, notes: list[str] | None = None, lengths: str | None = None
+    ) -> "NamedInputs":
         """Read inputs as the model's training data was read.
 
         Args:
             inputs: As for `predict`.
             notes: A list to which is added what was skipped or assumed.
+            lengths: As for `predict`.
 
         Returns:
             A name for each example, and the raw examples.
         """
         from densenet_jax.data.inputs import read_inputs  # Imports Pillow.
 
-        return read_inputs(inputs, self.weights.data, notes)
+        return read_inputs(inputs, self.weights.data, notes, lengths)
 
     def outputs(self, raw: Inputs, progress: Progress | None = None) -> np.ndarray:
         """Run the network, without decoding its outputs.

@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--top-k", type=int, metavar="N", help="list the N likeliest labels (default: 1)")
     add("--features", action="store_true", help="give the features that the head reads")
     add("--heatmaps", metavar="DIR", help="draw each input's class activation map there")
+    flags.add_options(parser, {"lengths": flags.READING_OPTIONS["lengths"]})
     flags.add_computing(parser)
 
 
@@ -36,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.output is not None:  # Loading may mean a download, so check this first.
         check_output(arguments.output, Kind.PREDICTIONS, [arguments.weights, *arguments.inputs])
     model = load(arguments.weights, **flags.read_computing(arguments))
-    options = flags.read(arguments, "output", "top_k", "features", "heatmaps")
+    options = flags.read(arguments, "output", "top_k", "features", "heatmaps", "lengths")
     with Meter() as meter:
         found = predict(model, arguments.inputs, progress=meter, **options)
     for text in found.notes:

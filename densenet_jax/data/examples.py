@@ -51,7 +51,7 @@ class Request:
             This request, without the settings that the format now decides.
         """
         settled: dict[str, Any] = dict.fromkeys(("target", "image_size", "split", "groups"))
-        reading = replace(self.reading, **settled | {"labels": self.reading.test_labels})
+        reading = replace(self.reading, labels=self.reading.test_labels, **settled)
         return replace(self, reading=reading, earlier=None, held_out=True).match_format(format)
 
     def match_format(self, format: InputFormat) -> Self:
@@ -114,9 +114,7 @@ class RawDataset:
     augmentation: Augmentation | None = None  # None stands for a small shift.
     augment_by_default: bool = False
     notes: tuple[str, ...] = ()
-    series: bool = (
-        False  # Whether the file's format is one for time series, and so obeys `lengths`.
-    )
+    series: bool = False  # Whether the file's format is one for time series.
     files: tuple[str, ...] = ()  # As `Dataset.files`.
     # The fields of `Reading` that this kind of source obeys. Any other that is set is refused.
     obeys: frozenset[str] = frozenset()

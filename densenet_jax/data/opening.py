@@ -200,7 +200,7 @@ def _refuse_unobeyed(reading: Reading, raw: RawDataset, name: str, has_test: boo
         "data_dir": True,
         "target": bool(raw.format.target_columns),
         "image_size": raw.format.shape[:-1] == (reading.image_size,) * 2,
-        "lengths": raw.series,
+        "lengths": raw.format.lengths == reading.lengths,
         "group": reading.group == "none",
         "labels": reading.labels == "none",
         "test_labels": has_test,

@@ -162,7 +162,7 @@ def _clean_labels(examples: Examples) -> np.ndarray:
 def _find_blanks(labels: np.ndarray) -> np.ndarray:
     """Mark the missing labels. Text such as `NA` is missing among numbers, but not among words."""
     if labels.dtype.kind != "U":
-        return ~np.isfinite(labels)
+        return np.asarray(~np.isfinite(labels))
     distinct = np.unique(labels).tolist()
     alike = [label for label in distinct if label.lower() in MISSING]
     others = (label for label in distinct if label.lower() not in MISSING)
@@ -414,10 +414,10 @@ def _match_classes(names: tuple[str, ...], found: list[str], are_text: bool) -> 
     """Return the position in `names` of each label that was found, or -1.
 
     A label that is not spelled as any class may match one in another letter case, or by its value.
-    Text matches by value only if all classes are whole numbers, since others may be codes.
+    Text matches by value only as a whole number among classes that are all numbers.
     """
     parse = _parse_whole_number if are_text else parse_number
-    by_value = not are_text or None not in map(parse, names)
+    by_value = not are_text or None not in map(parse_number, names)
 
     def loosen(name: str) -> float | str:
         value = parse(name) if by_value else None

@@ -61,7 +61,8 @@ def read_arrays(
 
 def _read_view(view: np.ndarray, origin: str, request: Request) -> RawDataset:
     """Read inputs whose channels are last. Signals get the format's length, if it has a way."""
-    format, notes, obeys = request.format, (), LAYOUT_SETTINGS
+    format = request.format
+    notes: tuple[str, ...] = ()
     inputs = convert_values(view, origin)
     own = infer_format(inputs, request)
     if view.ndim == 3 and view.size and (request.reading.lengths or (format and format.lengths)):
@@ -74,9 +75,8 @@ def _read_view(view: np.ndarray, origin: str, request: Request) -> RawDataset:
             own = replace(
                 format, shape=inputs.shape[1:], axes=own.axes, input_shape=own.input_shape
             )
-            obeys |= {"lengths"}
     examples = Examples(origin, np.ascontiguousarray(inputs), np.empty(0))
-    return RawDataset({"train": examples}, own, notes=notes, obeys=obeys)
+    return RawDataset({"train": examples}, own, notes=notes, obeys=LAYOUT_SETTINGS)
 
 
 def read_signals(

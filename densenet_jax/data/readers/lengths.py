@@ -30,7 +30,7 @@ def choose_length(
     format, way = request.format, request.reading.lengths
     if format is None:
         counts = Counter(lengths)
-        way = way or (request.earlier and request.earlier.lengths)
+        way = way or (request.earlier.lengths if request.earlier else None)
         way = way or ("pad" if len(counts) > 1 and not equal else None)
         length = min(counts) if way == "cut" else max(counts) if way else counts.most_common()[0][0]
         format = InputFormat((length, channels), pixels=False)

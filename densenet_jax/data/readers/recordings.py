@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,14 +32,19 @@ NO_CHANNEL = re.compile(
     r"|index|unnamed: 0|sample( ?#)?|t|(elapsed[ _])?time(stamp)?([ _(\[].*)?|(.*[ _])?id"
     r"|labels?|class|target|subject|patient"
 )
-NO_CLASS = re.compile(r"(part|fold|batch|chunk|subject|patient|sub|session)[ _-]?\d+", re.I)
+NO_CLASS = re.compile(
+    r"(part|fold|batch|chunk|session|subject|subj?|s|patient|participant|person|p|user)[ _-]?\d+",
+    re.I,
+)
 FEWEST_TICKS = 8  # Fewer values can be in order by chance.
 
 
 class Found(NamedTuple):
     """The files in a folder, at any depth."""
 
-    recordings: list[Path]  # Those with the commonest ending that a recording may have.
+    recordings: list[
+        Path
+    ]  # In each folder, those of the commonest ending that a recording may have.
     others: list[Path]
     has_pictures: bool  # Whether it is a folder of pictures, which has no recordings.
 
@@ -79,13 +85,17 @@ def find_recordings(folder: Path) -> Found:
         if pictures > ENOUGH_PICTURES:
             return Found([], [], has_pictures=True)
         files += [Path(place, name) for name in sorted(filter(_is_content, names))]
-    endings = Counter(
-        x.suffix.lower() for x in files if x.suffix.lower() in (".npy", *TEXT_ENDINGS)
-    )
-    ending, count = endings.most_common(1)[0] if endings else (None, 0)
-    if count < RECORDINGS_PER_PICTURE * pictures:
+    arrays = [file for file in files if file.suffix.lower() == ".npy"]
+    texts = [file for file in files if file.suffix.lower() in TEXT_ENDINGS]
+    recordings = []
+    for _, group in groupby(max(texts, arrays, key=len), lambda file: file.parent):
+        neighbours = [file for file in group if file.is_file()]
+        endings = Counter(file.suffix.lower() for file in neighbours)
+        recordings += [
+            x for x in neighbours if x.suffix.lower() == max(endings, key=endings.__getitem__)
+        ]
+    if len(recordings) < RECORDINGS_PER_PICTURE * pictures:
         return Found([], [], has_pictures=True)
-    recordings = [file for file in files if file.suffix.lower() == ending and file.is_file()]
     return Found(recordings, sorted(set(files) - set(recordings)), has_pictures=False)
 
 

@@ -89,7 +89,8 @@ def _read_folder(folder: Path, request: Request) -> RawDataset:
     inputs_file = None if found.has_pictures else find_inputs_file(folder)
     if training_file := inputs_file or find_training_file(folder, endings):
         return read_path(training_file, request, find_twin=True)
-    if any(file.parent != folder for file in found.recordings):
+    # A few text files among many others, such as a scanner's, are not what the folder is for.
+    if 3 * sum(file.parent != folder for file in found.recordings) > len(found.others):
         return read_recording_folder(folder, found, request)
     from densenet_jax.data.readers.pictures.folders import read_folder  # Imports Pillow.
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import densenet_jax as dn
 from densenet_jax.data.description import InputFormat
 from densenet_jax.data.inputs import read_inputs
 from densenet_jax.data.opening import load_dataset, open_data, open_test_data
@@ -163,3 +164,16 @@ def test_python_signals_of_unequal_length(channels_first):
         inputs = open_data(source).train.inputs
         assert inputs[0].tolist() == [[0, 1], [2, 3], [4, 5], [2, 3], [2, 3]]
         assert open_data(source, lengths="cut").format.shape == (3, 2)
+
+
+def test_a_rate_is_learnt_from_signals_of_unequal_length():
+    random = np.random.default_rng(0)
+
+    def make(count):
+        y = np.arange(count) % 2
+        steps = [np.arange(random.integers(24, 65)) + random.uniform(0, 12) for _ in y]
+        return [np.sin(2 * np.pi * t / (12, 9)[c]) for t, c in zip(steps, y, strict=True)], y
+
+    design = dn.architecture("densenet", blocks=(2,), growth_rate=8, kernel_size=9)
+    run = dn.fit(design, make(128), test=make(100), epochs=20, devices=1)
+    assert run.test["error"] < 0.05
