@@ -17,8 +17,9 @@ MAX_CHANNELS = 1 << 17
 # A device holds the weights, up to two slots of the optimiser, the gradient before and after its
 # sum over the devices, and the kernels in the form that the convolutions take.
 DEVICE_COPIES_OF_WEIGHTS = 6
-# The host holds the initial weights, and a copy of the weights and slots to write a checkpoint.
-HOST_COPIES_OF_WEIGHTS = 5
+# The host holds the initial weights. It also fetches the weights and the slots for a checkpoint,
+# and copies them again when it changes their layout. This number fits the measured peaks.
+HOST_COPIES_OF_WEIGHTS = 8
 # A dispatch takes several batches, and the next ones are loaded while it runs.
 COPIES_OF_INPUTS = 8
 # What compiling may take. Further CPU devices leave that much free where they can.
