@@ -1,5 +1,6 @@
 """Choosing the devices that share a batch, compiling for them, and putting arrays on them."""
 
+import ctypes
 import math
 import os
 import platform
@@ -52,6 +53,7 @@ def prepare(count: int | None = None, exactly: bool = False) -> None:
     if count is not None and not 1 <= count <= MAX_DEVICES:
         raise UserError(f"the number of devices must be 1 to {MAX_DEVICES}, not {count}")
     compile_cache.enable()
+    _release_memory_after_compiling()
     chosen_by_flag = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if jax.config.values["jax_num_cpu_devices"] < 0 and not chosen_by_flag:
         from joblib import cpu_count  # It respects the process's affinity and a container's quota.
@@ -59,6 +61,24 @@ def prepare(count: int | None = None, exactly: bool = False) -> None:
         wanted = count if count and exactly else max(count or 1, cpu_count())
         with suppress(RuntimeError):  # JAX has started, so its devices stay as they are.
             jax.config.update("jax_num_cpu_devices", wanted)
+
+
+@cache
+def _release_memory_after_compiling() -> None:
+    """Have the memory that the compiler frees returned to the system, from now on.
+
+    Compiling a step leaves hundreds of MB in small free pieces, which glibc keeps. The program's
+    large arrays cannot reuse them, so they would add to the peak.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        return
+    trim = ctypes.CDLL(None).malloc_trim
+
+    def on_event(event: str, duration_secs: float, **_: str | int) -> None:
+        if event == "/jax/core/compile/backend_compile_duration" and duration_secs > 1:
+            trim(0)
+
+    jax.monitoring.register_event_duration_secs_listener(on_event)
 
 
 def local_devices(count: int | None = None) -> list[Device]:
