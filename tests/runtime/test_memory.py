@@ -15,6 +15,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import densenet_jax as dn
+from benchmarks.memory import CASES, measure_peak
 from densenet_jax.data.description import Normalization
 from densenet_jax.networks import build_network
 from densenet_jax.nn.outline import outline
@@ -132,6 +133,10 @@ def test_a_run_that_is_short_of_memory_has_the_same_result(tmp_path_factory, dat
         fit(folder := tmp_path_factory.mktemp("short"), data, devices=None, observer=listener)
     assert plans[1].mesh.size == 1
     assert_same_results(folder, unbroken, 1e-4)
+
+
+def test_four_large_volumes_train_and_test_within_1600_mb(tmp_path):
+    assert measure_peak(CASES["volumes"], tmp_path) < 1.6e9
 
 
 def accelerator(statistics):
