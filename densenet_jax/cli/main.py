@@ -6,15 +6,16 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
+from importlib import import_module
 from typing import NoReturn
 
-from densenet_jax.cli import evaluate, export, plot, predict, reproduce, summary, train
 from densenet_jax.cli.streams import forgive_streams
 from densenet_jax.cli.terminal import note
 from densenet_jax.errors import UserError
 from densenet_jax.runtime.signals import exit_at_once, exit_on_signals
 
-COMMANDS = (train, evaluate, predict, plot, summary, export, reproduce)
+# The modules of this folder. They are imported only once `main` has set the signals' handlers.
+COMMANDS = ("train", "evaluate", "predict", "plot", "summary", "export", "reproduce")
 LAST_NOTE_SECONDS = 2
 _OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")  # XLA has no class for this error.
 
@@ -32,8 +33,8 @@ def build_parser() -> argparse.ArgumentParser:
     """
     parser = _Parser(prog="densenet-jax", description="DenseNets and Wide ResNets on JAX.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in COMMANDS:
-        name = module.__name__.rpartition(".")[2]
+    for name in COMMANDS:
+        module = import_module(f"densenet_jax.cli.{name}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)

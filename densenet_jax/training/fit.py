@@ -12,7 +12,7 @@ from densenet_jax.model import Model
 from densenet_jax.options import list_options
 from densenet_jax.runtime import devices, hosts
 from densenet_jax.runtime.placement import agree_on_mesh
-from densenet_jax.runtime.signals import Signals, catch_signals
+from densenet_jax.runtime.signals import catch_signals
 from densenet_jax.tasks import Metrics
 from densenet_jax.training.defaults import ModelRequest
 from densenet_jax.training.history import History
@@ -98,12 +98,15 @@ def fit(
     settings, observer = _read_options(options, val is not None), observer or Observer()
     model = _read_model(model, weights is not None)
     devices.prepare(settings.devices)
-    outputs = Outputs.locate(save_weights, save_errors, checkpoint)
+    weights_file = None if isinstance(weights, Model) else weights
+    outputs = Outputs.locate(save_weights, save_errors, checkpoint, weights_file)
 
     with catch_signals() as signals, outputs.lock():
         with signals.allow_interruption():
             with hosts.fail_together():
-                loaded, loaded_file = _load(weights)
+                loaded = weights.weights if isinstance(weights, Model) else None
+                if weights_file is not None:
+                    loaded = load_weights(weights_file)
                 dataset = open_data(
                     data,
                     val,
@@ -116,30 +119,31 @@ def fit(
                 )
                 plan = make_plan(model, dataset, loaded, settings)
             plan = replace(plan, mesh=agree_on_mesh(plan.mesh))
-            outputs.check(dataset.files, loaded_file)
+            outputs.check(dataset.files)
             if outputs.checkpoint or not hosts.alone():
                 _require_hosts_agree(plan)  # It digests the data now, while a signal need not wait.
             hosts.connect(plan.mesh)
             start = find_start(plan, outputs, restart, needs_model)
             observer.planned(plan)
+        passes = Passes(plan, observer, signals)
         if isinstance(start, Finished):
-            observer.note(f"this run is done, and {start.source} holds it; --restart repeats it")
             write_outputs(start.weights, start.history, *start.missing)
+            passes.note(f"this run is done, and {start.source} holds it; --restart repeats it")
             return _make_run(plan, start.weights, start.history)
-        checkpointer = Checkpointer(plan, outputs, start, restart, observer.note)
-        return _train_and_test(plan, start, checkpointer, observer, signals)
+        checkpointer = Checkpointer(plan, outputs, start, restart, passes.note)
+        return _train_and_test(plan, start, checkpointer, passes)
 
 
 def _train_and_test(
-    plan: Plan, start: Unfinished, checkpointer: Checkpointer, observer: Observer, signals: Signals
+    plan: Plan, start: Unfinished, checkpointer: Checkpointer, passes: Passes
 ) -> Run:
-    reached, passes = start.checkpoint, Passes(plan, observer, signals)
+    reached = start.checkpoint
     epochs_done = len(reached.position.history)
     if start.source:
         epoch, step = min(epochs_done + 1, plan.recipe.epochs), reached.position.step
-        observer.note(f"resuming from {start.source} in epoch {epoch}, step {step}")
+        passes.note(f"resuming from {start.source} in epoch {epoch}, step {step}")
     if epochs_done < plan.recipe.epochs:
-        reached = train(plan, reached, checkpointer, passes, observer)
+        reached = train(plan, reached, checkpointer, passes, passes.observer)
 
     weights, history = reached.weights, reached.position.history
     if plan.dataset.test:
@@ -177,13 +181,6 @@ def _read_model(model: object, has_weights: bool) -> Architecture | ModelRequest
     if isinstance(model, ModelRequest) and (model.name or (model.changes and not has_weights)):
         model.describe()  # This names a mistake before any time goes into reading the data.
     return model
-
-
-def _load(weights: Model | PathLike | None) -> tuple[Weights | None, PathLike | None]:
-    """The weights to train further, and their file if they come from one."""
-    if isinstance(weights, Model):
-        return weights.weights, None
-    return (None, None) if weights is None else (load_weights(weights), weights)
 
 
 def _require_hosts_agree(plan: Plan) -> None:

@@ -39,6 +39,18 @@ class Passes:
         """
         return self.signals.allow_interruption(hosts.alone())
 
+    def note(self, text: str) -> None:
+        """Tell the observer something. It may wait on a full pipe, so a signal can cut it short.
+
+        Args:
+            text: One sentence. If a signal comes, it becomes part of that message instead.
+        """
+        try:
+            with self.allow_interruption():
+                self.observer.note(text)
+        except Interrupted as interrupt:
+            raise Interrupted(f"stopped ({text})", interrupt.signal_number) from None
+
     def stop_if_signalled(self) -> None:
         """Raise `Interrupted` on every host if any of them has had a signal."""
         if signal_number := int(hosts.gather([self.signals.pending]).max()):

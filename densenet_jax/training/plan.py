@@ -24,7 +24,12 @@ from densenet_jax.runtime.placement import place_training
 from densenet_jax.training.defaults import ModelRequest, choose
 from densenet_jax.training.options import Options
 from densenet_jax.training.recipes import Recipe
-from densenet_jax.training.saving.identity import digest_arrays, digest_split
+from densenet_jax.training.saving.identity import (
+    COLUMN_NAMES,
+    digest_arrays,
+    digest_json,
+    digest_split,
+)
 from densenet_jax.weights.adapting import adapt_normalization, adapt_variables
 from densenet_jax.weights.weights import Weights
 
@@ -82,6 +87,7 @@ class Plan:
         splits = {"training data": dataset.train, "validation data": dataset.validation}
         return {
             "classes or targets": digest_arrays([np.array(dataset.task.names)]),
+            COLUMN_NAMES: digest_json([dataset.format.columns, dataset.format.target_columns]),
             **{name: digest_split(split) for name, split in splits.items() if split},
         }
 

@@ -84,8 +84,7 @@ class Checkpointer:
         began = time.monotonic()
         if not self._path and self._is_long():
             self._path = state_folder.name_checkpoint(self._plan)
-            self._note(f"no output was named, so this long run saves itself in {self._path}")
-        if not self._path or (checkpoint := take_snapshot()) is None:
+        if not self._path or self._cannot_keep or (checkpoint := take_snapshot()) is None:
             return
         progress = checkpoint.position.step, len(checkpoint.position.history)
         if progress == (self._saved_step, self._saved_epochs):
@@ -94,15 +93,17 @@ class Checkpointer:
         if self._outputs.checkpoint:
             _write_on_leader({self._path: arrays})
         elif not self._write_to_state_folder(self._path, arrays):
-            self._path = None
             return
         if self._latest and self._latest.path != self._path.path:
             _remove_on_leader(self._latest)
         if not self._outputs.checkpoint and hosts.is_leader():
             state_folder.remove_oldest(self._path)
+        is_first = self._latest is None
         self._latest, (self._saved_step, self._saved_epochs) = self._path, progress
         self._saved_at = time.monotonic()
         self._saving_took = self._saved_at - began
+        if is_first and not self._outputs.checkpoint:
+            self._note(f"no output was named, so this long run saves itself in {self._path}")
 
     @contextmanager
     def save_on_failure(self, take_snapshot: Callable[[], Checkpoint | None]) -> Iterator[None]:
@@ -114,7 +115,8 @@ class Checkpointer:
         try:
             yield
         except Interrupted as interrupt:
-            self.save(take_snapshot)
+            with suppress(Interrupted):  # From a note. The message below says more.
+                self.save(take_snapshot)
             raise Interrupted(self._explain_stop(), interrupt.signal_number) from None
         except Exception:
             if hosts.alone():  # Other hosts have not seen the error, and would not join the save.
@@ -162,14 +164,16 @@ class Checkpointer:
             path = state_folder.name_model(plan)
             if not self._write_to_state_folder(path, _lay_out_model(weights, history)):
                 return history  # The checkpoint, if there is one, is now the model's only copy.
+        abandoned = outputs.former_checkpoint if self._restart else None
+        for checkpoint in self._latest, outputs.checkpoint, abandoned:
+            _remove_on_leader(checkpoint)
+        if keeps:
+            if hosts.is_leader():
+                state_folder.remove_oldest(path)
             self._note(
                 f"no --save-weights was given, so the model is in {path}; copy it from there, "
                 f"since only the latest {state_folder.MOST_FILES} files stay"
             )
-        for checkpoint in self._latest, outputs.checkpoint:
-            _remove_on_leader(checkpoint)
-        if keeps and hosts.is_leader():
-            state_folder.remove_oldest(path)
         return history
 
     def _add_fingerprints(self, history: History) -> History:
@@ -191,8 +195,8 @@ class Checkpointer:
         try:
             hosts.on_leader(write)
         except UserError as error:
-            self._note(f"this run will not be kept: {error}")
             self._cannot_keep = True
+            self._note(f"this run will not be kept: {error}")
         return not self._cannot_keep
 
     def _explain_stop(self) -> str:

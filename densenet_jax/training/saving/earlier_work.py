@@ -23,7 +23,6 @@ from densenet_jax.training.saving.identity import (
     compare_data,
     compare_settings,
     has_random_data,
-    have_same_variables,
 )
 from densenet_jax.training.saving.outputs import Outputs
 from densenet_jax.training.saving.records import TEST_DATA, digest_test_data
@@ -72,15 +71,23 @@ def find_start(
 
     kept = _find_kept(plan)
     try:
-        resumed, refusal = _resume(plan, outputs, kept), None
+        resumed, refusal = _resume(plan, outputs, list(existing), kept), None
     except UserError as error:  # That checkpoint is only in the way if there is work to do.
         resumed, refusal = None, error
     if resumed:
+        protected = [
+            path
+            for path, digest in existing.items()
+            # A run that has a checkpoint of tuning a file in place was always meant to replace it.
+            if digest not in resumed.checkpoint.replaces
+            and not (outputs.in_place and path is outputs.weights)
+        ]
         remedy = f"move it away to resume from {resumed.source}, or give --restart"
-        for path, digest in existing.items():
-            if digest not in resumed.checkpoint.replaces:
-                _read_result(path, plan, outputs, remedy)
-        return resumed
+        for path in protected:
+            _read_result(path, plan, outputs, remedy)
+        # Beside a finished result, a checkpoint from before the last step is of an abandoned run.
+        if not protected or resumed.checkpoint.position.step == plan.steps:
+            return resumed
 
     result = _find_result(plan, outputs, list(existing), kept)
     usable = result and (result.weights or not (needs_model or outputs.weights))
@@ -120,12 +127,26 @@ def _awaits_test(history: History) -> bool:
     return TEST_DATA in history.fingerprints and not history.test
 
 
-def _resume(plan: Plan, outputs: Outputs, kept: list[Location]) -> Unfinished | None:
+def _resume(
+    plan: Plan, outputs: Outputs, existing: list[Location], kept: list[Location]
+) -> Unfinished | None:
     """Read the first checkpoint that there is, in any place where this run may have left one."""
-    in_state_folder = [path for path in kept if path.typed.endswith(CHECKPOINT_ENDING)]
-    for path in filter(None, (outputs.checkpoint, outputs.former_checkpoint, *in_state_folder)):
-        if arrays := _read_on_leader(path):
-            return Unfinished(checkpoints.from_arrays(arrays, plan, str(path)), path)
+
+    def read(path: Location | None) -> Unfinished | None:
+        arrays = _read_on_leader(path) if path else {}
+        return (
+            Unfinished(checkpoints.from_arrays(arrays, plan, str(path)), path) if arrays else None
+        )
+
+    # The other places are from before an output was added, and so count only until it exists.
+    if (own := read(outputs.checkpoint)) or outputs.weights in existing:
+        return own
+    if (former := read(outputs.former_checkpoint)) or existing:
+        return former
+    for path in kept:
+        if path.typed.endswith(CHECKPOINT_ENDING):
+            with suppress(UserError):  # A damaged file that the user never named stops nothing.
+                return read(path)
     return None
 
 
@@ -138,8 +159,8 @@ def _read_result(path: Location, plan: Plan, outputs: Outputs, remedy: str) -> F
     history = history_from_arrays(arrays, str(path))
 
     settings = dict(plan.settings)
-    if history.settings.get("loaded_weights") and _loads_own_result(plan, outputs):
-        del settings["loaded_weights"]
+    if history.settings.get("loaded_weights") and outputs.in_place:
+        del settings["loaded_weights"]  # The run has replaced them with its result.
     if other := compare_settings(history.settings, settings):
         raise UserError(f"{path} holds a finished run with {other}: {remedy}")
     if not history.fingerprints:
@@ -149,14 +170,6 @@ def _read_result(path: Location, plan: Plan, outputs: Outputs, remedy: str) -> F
     if other := compare_data(history.fingerprints, {**plan.fingerprints, **test}):
         raise UserError(f"{path} holds a finished run on {other}: {remedy}")
     return Finished(weights, history, path)
-
-
-def _loads_own_result(plan: Plan, outputs: Outputs) -> bool:
-    """Whether the weights to train further are those in the output, as after tuning in place."""
-    if not (plan.loaded and outputs.weights and _digest_file(outputs.weights)):
-        return False
-    arrays = _read_on_leader(outputs.weights)
-    return have_same_variables(native.from_arrays(arrays, str(outputs.weights)), plan.loaded)
 
 
 def _find_kept(plan: Plan) -> list[Location]:

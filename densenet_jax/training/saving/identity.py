@@ -12,6 +12,7 @@ from densenet_jax.data.dataset import Dataset, Split, Stream
 from densenet_jax.errors import in_words
 from densenet_jax.weights.weights import Weights
 
+COLUMN_NAMES = "column names"
 DIGEST_LENGTH = 16
 MOST_DIFFERENCES_NAMED = 4
 
@@ -124,4 +125,5 @@ def compare_data(saved: Mapping[str, str], now: Mapping[str, str | None]) -> str
     Returns:
         The differences, such as "other training data". Empty if there are none.
     """
+    saved = {COLUMN_NAMES: now.get(COLUMN_NAMES) or "", **saved}  # Older checkpoints lack them.
     return "; ".join(f"other {name}" for name, digest in now.items() if saved.get(name) != digest)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Self
 
@@ -24,10 +24,15 @@ class Outputs:
     checkpoint: Location | None = None
     # Where the same command kept its checkpoint before `--save-weights` was added to it.
     former_checkpoint: Location | None = None
+    loaded: Location | None = None  # The file of the weights that are trained further.
 
     @classmethod
     def locate(
-        cls, weights: PathLike | None, errors: PathLike | None, checkpoint: PathLike | None
+        cls,
+        weights: PathLike | None,
+        errors: PathLike | None,
+        checkpoint: PathLike | None,
+        loaded: PathLike | None,
     ) -> Self:
         """Resolve the user's paths. Names gain `.npz`, as NumPy's do.
 
@@ -35,6 +40,7 @@ class Outputs:
             weights: For the trained model.
             errors: For the history.
             checkpoint: For the run in progress. By default it lies beside the first of the others.
+            loaded: The weights to train further, if they come from a file.
 
         Returns:
             The outputs.
@@ -43,7 +49,13 @@ class Outputs:
         checkpoints = [name[: -len(".npz")] + CHECKPOINT_ENDING for name in names if name]
         if checkpoint is not None:
             checkpoints = [os.fspath(checkpoint)]
-        return cls(*(None if name is None else locate(name) for name in names + checkpoints))
+        paths = [None if name is None else locate(name) for name in names + checkpoints]
+        return replace(cls(*paths), loaded=None if loaded is None else locate(loaded))
+
+    @property
+    def in_place(self) -> bool:
+        """Whether the trained weights go into the file that they were loaded from."""
+        return bool(self.loaded and self.weights and same_file(self.loaded, self.weights))
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -52,18 +64,17 @@ class Outputs:
             hosts.on_leader(lambda: self._lock_all(locks))
             yield
 
-    def check(self, data: Iterable[PathLike], loaded: PathLike | None) -> None:
+    def check(self, data: Iterable[PathLike]) -> None:
         """Refuse outputs that would replace an input, or any file of another kind.
 
         Args:
             data: The files that the data was read from.
-            loaded: The file of the weights that are trained further, if any.
         """
 
         def check_all() -> None:
             for role, kind, path in self._list_files():
                 # Only trained weights may take the place of those that they started from.
-                inputs = [*data, loaded] if loaded and role != "weights" else data
+                inputs = [*data, self.loaded] if self.loaded and role != "weights" else data
                 check_output(path, kind, inputs)
 
         hosts.on_leader(check_all)

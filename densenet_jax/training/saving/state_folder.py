@@ -4,8 +4,8 @@ A file's name begins with digests of its run's settings and data, so that run ca
 """
 
 import glob
-import time
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 from platformdirs import user_state_path
@@ -13,7 +13,7 @@ from platformdirs import user_state_path
 from densenet_jax.files.kinds import CHECKPOINT_ENDING
 from densenet_jax.files.paths import Location, locate
 from densenet_jax.training.plan import Plan
-from densenet_jax.training.saving.identity import digest_json
+from densenet_jax.training.saving.identity import digest_json, has_random_data
 
 LONG_RUN_SECONDS = 600.0
 MOST_FILES = 20
@@ -36,9 +36,11 @@ def name_checkpoint(plan: Plan) -> Location:
         plan: The run.
 
     Returns:
-        The same path for every run with these settings and this data.
+        The same path for every run with these settings and this data. Data with random transforms
+        cannot be compared, so each such run gets a path of its own.
     """
-    return locate(locate_folder() / f"{_name_run(plan)}{CHECKPOINT_ENDING}")
+    name = _name_uniquely(plan) if has_random_data(plan.dataset) else _name_run(plan)
+    return locate(locate_folder() / f"{name}{CHECKPOINT_ENDING}")
 
 
 def name_model(plan: Plan) -> Location:
@@ -50,7 +52,7 @@ def name_model(plan: Plan) -> Location:
     Returns:
         A path with the present time in it, so that a repeated run replaces nothing.
     """
-    return locate(locate_folder() / f"{_name_run(plan)}_{time.strftime('%Y%m%d-%H%M%S')}.npz")
+    return locate(locate_folder() / f"{_name_uniquely(plan)}.npz")
 
 
 def find_files(plan: Plan) -> list[Location]:
@@ -89,6 +91,10 @@ def remove_oldest(latest: Location) -> None:
             total += files[path].st_size
             if (count > MOST_FILES or total > MOST_BYTES) and path != latest.path:
                 path.unlink()
+
+
+def _name_uniquely(plan: Plan) -> str:
+    return f"{_name_run(plan)}_{datetime.now():%Y%m%d-%H%M%S-%f}"
 
 
 def _name_run(plan: Plan) -> str:

@@ -148,7 +148,8 @@ def test_a_checkpoint_gives_no_right_to_a_model_that_came_later(stopped, data, u
     assert_same_results(stopped, unbroken)
 
 
-def test_data_with_random_transforms_is_never_taken_for_the_same(tmp_path, data):
+@pytest.fixture
+def noisy(data):
     class Noisy(Stream):
         varies = True
 
@@ -165,7 +166,10 @@ def test_data_with_random_transforms_is_never_taken_for_the_same(tmp_path, data)
             return b""
 
     whole = dn.load_dataset(data)
-    noisy = replace(whole, train=Split(Noisy(whole.train.inputs), whole.train.targets))
+    return replace(whole, train=Split(Noisy(whole.train.inputs), whole.train.targets))
+
+
+def test_data_with_random_transforms_is_never_taken_for_the_same(tmp_path, noisy):
     fit(tmp_path, noisy)
     assert_refused(tmp_path, noisy, "random transforms cannot be compared")
 
@@ -301,3 +305,60 @@ def test_a_file_system_without_locks_trains_and_resumes(
     fit(stopped, data)
     (stopped / ".w.npz.lock").unlink()
     assert_same_results(stopped, unbroken)
+
+
+@pytest.mark.parametrize("outputs", [{"save_weights": None}, NO_OUTPUTS], ids=["errors", "none"])
+def test_an_abandoned_checkpoint_never_replaces_a_result(outputs, kept, tmp_path, data, noisy):
+    for source in data, noisy:
+        with pytest.raises(KeyboardInterrupt):
+            fit(tmp_path, source, restart=True, observer=stop_at("epoch 2/3"), **outputs)
+        abandoned = contents(tmp_path)
+        fit(tmp_path, source, restart=True)
+        assert names(tmp_path) == OUTPUTS
+        for name in abandoned.keys() - OUTPUTS:
+            (tmp_path / name).write_bytes(abandoned[name])
+        if source is data:
+            fit(tmp_path, source, observer=no_training())
+    assert_refused(tmp_path, noisy, "random transforms cannot be compared")
+
+
+def test_long_runs_on_random_data_keep_a_checkpoint_each(kept, tmp_path, noisy):
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt, match="pass that file as `checkpoint`"):
+            fit(tmp_path, noisy, observer=stop_at("epoch 2/3"), **NO_OUTPUTS)
+    first, _ = kept.iterdir()
+    fit(tmp_path, noisy, checkpoint=first, observer=(listener := Listener()))
+    assert listener.notes[0].endswith("step 4")
+
+
+def test_a_damaged_file_in_the_state_folder_stops_nothing(kept, tmp_path, data, unbroken):
+    with pytest.raises(KeyboardInterrupt):
+        fit(tmp_path, data, observer=stop_at("epoch 2/3"), **NO_OUTPUTS)
+    next(kept.iterdir()).write_bytes(b"damaged")
+    fit(tmp_path, data)
+    assert_same_results(tmp_path, unbroken)
+
+
+def test_a_long_run_is_saved_before_a_note_that_may_block(kept, tmp_path, data):
+    def block(text):
+        if "saves itself" in text:
+            signal.raise_signal(signal.SIGTERM)
+            pytest.fail("the signal was held back")
+
+    listener = Listener()
+    listener.note = block
+    with pytest.raises(KeyboardInterrupt, match=f"saved {kept}"):
+        fit(tmp_path, data, observer=listener, **NO_OUTPUTS)
+    assert len(names(kept)) == 1
+
+
+def test_tuning_a_copy_of_the_output_is_another_run(finished, data):
+    fit(finished, data, weights="w.npz", restart=True)
+    assert_refused(finished, data, "loaded weights", weights=shutil.copy("w.npz", "best.npz"))
+
+
+def test_renamed_columns_are_other_data(tmp_path, data):
+    whole = dn.load_dataset(data)
+    tables = [replace(whole, format=replace(whole.format, columns=(*x,))) for x in ("ab", "ba")]
+    fit(tmp_path, tables[0])
+    assert_refused(tmp_path, tables[1], "other column names")
