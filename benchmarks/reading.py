@@ -31,7 +31,7 @@ import densenet_jax as dn
 from benchmarks.cases import CASES, CIFAR, CLASSES
 from densenet_jax.data.dataset import read
 from densenet_jax.data.opening import open_data
-from densenet_jax.data.readers.pictures.stream import SMALL_SIDE
+from densenet_jax.data.readers.pictures.formats import SMALL_SIDE
 from densenet_jax.files.npz import read_npz, write_npz
 from densenet_jax.training.options import Options
 from densenet_jax.training.plan import Plan, make_plan

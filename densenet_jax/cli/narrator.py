@@ -127,7 +127,9 @@ def _describe_choices(plan: Plan) -> Iterator[str]:
 def _describe_augmentation(plan: Plan) -> str:
     parts = []
     if augmentation := plan.augmentation:
-        photographs = getattr(plan.dataset.train.inputs, "photographs", False)
-        parts += ["crops, flips and colour jitter"] * photographs + ["flips"] * augmentation.flip
+        inputs = plan.dataset.train.inputs
+        parts += ["random crops"] * getattr(inputs, "crops", False)
+        parts += ["flips and colour jitter"] * getattr(inputs, "jitters", False)
+        parts += ["flips"] * augmentation.flip
         parts += [f"shifts of {augmentation.shift}"] * bool(augmentation.shift)
     return f"augmented by {' and '.join(parts)}" if parts else "no augmentation"

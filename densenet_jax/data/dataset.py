@@ -45,6 +45,17 @@ class Stream(ABC):
             A digest that changes when the examples do.
         """
 
+    def with_augmentation(self, in_full: bool) -> Self:
+        """Turn on what reading with seeds does, for a stream that has a choice.
+
+        Args:
+            in_full: Whether to do all that suits the examples, or only an asked-for crop.
+
+        Returns:
+            A stream of the same examples.
+        """
+        return self
+
     def digest_examples(self) -> np.ndarray | None:
         """Identify each example by its content, if that is known without reading it again.
 

@@ -12,7 +12,7 @@ from densenet_jax.data.dataset import Inputs, read
 from densenet_jax.data.description import DataDescription, InputFormat
 from densenet_jax.data.examples import Examples, RawDataset, Request, is_picture, list_names
 from densenet_jax.data.readers.arrays import read_unlabelled_array
-from densenet_jax.data.readers.pictures.folders import find_pictures
+from densenet_jax.data.readers.pictures.finding import FoundPictures
 from densenet_jax.data.readers.pictures.stream import read_pictures
 from densenet_jax.data.readers.recordings import TEXT_ENDINGS, find_recordings, read_recordings
 from densenet_jax.data.readers.registry import read_file
@@ -101,15 +101,13 @@ def _expand_folder(item: Any, format: InputFormat, notes: list[str]) -> list[Any
         return [_Recordings(str(path), found.recordings)]
     if format.channel_columns and path.is_file() and path.suffix.lower() in TEXT_ENDINGS:
         return [_Recordings(str(path), [path])]
-    skipped: list[Path] = []
-    pictures = find_pictures(path, skipped) if path.is_dir() else [str(path)]
-    if not pictures:
+    if not path.is_dir():
+        return [str(path)]
+    pictures = FoundPictures(path, format.skip)
+    if not pictures.names:
         raise UserError(f"{item} holds no pictures; name its tables or arrays one by one")
-    if skipped:
-        notes.append(
-            f"skipped {len(skipped):,} file(s) that are no pictures: {list_names(skipped)}"
-        )
-    return pictures
+    notes += pictures.describe_left_out()
+    return [str(path / name) for name in pictures.names]
 
 
 def _is_picture(item: object) -> bool:

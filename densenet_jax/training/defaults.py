@@ -74,6 +74,7 @@ class Choices:
     architecture: Architecture  # Its epsilon is set.
     recipe: Recipe
     augmentation: Augmentation | None
+    dataset: Dataset  # Its training pictures do their own part of the augmentation.
 
 
 def choose(
@@ -88,7 +89,7 @@ def choose(
         options: The user's settings.
 
     Returns:
-        The architecture, the recipe and the augmentation.
+        The architecture, the recipe, the augmentation, and the data that is ready for it.
     """
     named = None if isinstance(model, ModelRequest) else model
     if isinstance(model, ModelRequest) and model.name:
@@ -105,7 +106,17 @@ def choose(
             "leave out --augment and --shift, or give --pooling avg if they are a signal"
         )
     augmentation = _choose_augmentation(dataset, benchmark, recipe, options)
-    return Choices(replace(model, epsilon=epsilon), recipe, augmentation)
+    inputs = dataset.train.inputs
+    if augmentation and isinstance(inputs, Stream):
+        inputs = inputs.with_augmentation(options.augment or dataset.augment_by_default)
+        dataset = replace(dataset, train=replace(dataset.train, inputs=inputs))
+    return Choices(replace(model, epsilon=epsilon), recipe, augmentation, dataset)
+
+
+def _only_crops(dataset: Dataset, benchmark: Benchmark | None, options: Options) -> bool:
+    """Whether `--crop random` is the only augmentation that was asked for."""
+    asked = getattr(dataset.train.inputs, "may_crop", False) and not dataset.augment_by_default
+    return asked and options.augment is None and benchmark is None
 
 
 def _find_benchmark(dataset: Dataset, preset: str | None) -> Benchmark | None:
@@ -117,7 +128,7 @@ def _find_benchmark(dataset: Dataset, preset: str | None) -> Benchmark | None:
 
 def _is_like_cifar(dataset: Dataset) -> bool:
     """Whether these are users' own pictures of CIFAR's shape, and not photographs cut down."""
-    own = not dataset.paper_set and not dataset.augment_by_default
+    own = not dataset.paper_set and not getattr(dataset.train.inputs, "photographs", False)
     return own and dataset.format.shape == CIFAR_SHAPE
 
 
@@ -216,6 +227,8 @@ def _for_pictures(sides: list[int]) -> Architecture:
 def _choose_augmentation(
     dataset: Dataset, benchmark: Benchmark | None, recipe: Recipe, options: Options
 ) -> Augmentation | None:
+    if _only_crops(dataset, benchmark, options):
+        return Augmentation()  # The pictures are cropped as they are read, not on the device.
     inputs = dataset.train.inputs
     has_its_own = isinstance(inputs, Stream) and inputs.varies
     usual = benchmark == "cifar" or dataset.augment_by_default

@@ -85,7 +85,9 @@ class Options:
         effect="direct if given",
     )
 
-    augment: bool | None = declare(None, SWITCH, "default: on CIFAR and photos", group="data")
+    augment: bool | None = declare(
+        None, SWITCH, "default: on CIFAR, not on your own data", group="data"
+    )
     shift: int | None = declare(
         None, whole_number(0), "augment by shifts of up to N (on CIFAR: 4)", group="data"
     )

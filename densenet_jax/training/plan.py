@@ -131,6 +131,7 @@ def make_plan(
         raise UserError("only a trained body can be frozen: give weights to load")
     dataset = _hold_out(whole, options)
     choices = choose(model, dataset, loaded, options)
+    dataset = choices.dataset
     design, recipe, shape = choices.architecture, choices.recipe, dataset.format.shape
     notes = list(dataset.notes)
     task = plan_task(dataset, options, notes)

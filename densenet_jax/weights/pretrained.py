@@ -133,7 +133,9 @@ def _apply_config(config: _Config, design: Architecture, channels: int, outputs:
     mean, std = (tuple(255 * value for value in part) for part in (settings.mean, settings.std))
     names = _list_names(config.label_names or settings.label_names, outputs)
     data = DataDescription(
-        format=InputFormat((height, width, channels), short_side, settings.interpolation),
+        format=InputFormat(
+            (height, width, channels), short_side, settings.interpolation, full_depth=True
+        ),
         task=Classification(names or number_outputs(outputs)),
         normalization=adapt_normalization(Normalization(mean, std), channels),
         names_known=bool(names),

@@ -138,7 +138,7 @@ def test_without_timms_config_the_preprocessing_is_imagenets(file, config):
     if config:
         file.with_name("config.json").write_text(json.dumps(config))
     loaded = load_weights(file)
-    assert loaded.data.format == InputFormat((224, 224, 3), short_side=256)
+    assert loaded.data.format == InputFormat((224, 224, 3), short_side=256, full_depth=True)
     assert loaded.data.normalization.mean == pytest.approx((123.675, 116.28, 103.53))
     assert loaded.data.normalization.std == pytest.approx((58.395, 57.12, 57.375))
     assert (loaded.data.task.names, loaded.data.names_known) == (("0", "1", "2"), False)
@@ -147,7 +147,7 @@ def test_without_timms_config_the_preprocessing_is_imagenets(file, config):
 def test_a_config_beside_the_file_is_used(file):
     file.with_name("config.json").write_text(json.dumps(CONFIG | {"global_pool": "max"}))
     loaded = load_weights(file)
-    assert loaded.data.format == InputFormat((96, 96, 3), short_side=106, interpolation="bilinear")
+    assert loaded.data.format == InputFormat((96, 96, 3), 106, "bilinear", full_depth=True)
     assert loaded.data.normalization == Normalization((127.5, 63.75, 0), (255, 255, 127.5))
     assert (loaded.data.task.names, loaded.data.names_known) == (("ant", "bee", "wasp"), True)
     assert loaded.architecture.pooling == "max"

@@ -4,12 +4,13 @@ import os
 import sys
 import threading
 from contextlib import redirect_stdout
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from densenet_jax.data.examples import Examples, RawDataset, Request, list_names
-from densenet_jax.data.readers.pictures.stream import read_pictures
+from densenet_jax.data.readers.pictures.stream import Pictures, read_pictures
 from densenet_jax.errors import UserError
 from densenet_jax.files.paths import PathLike, expand_home
 
@@ -106,6 +107,20 @@ def _read_splits(builder: Any, request: Request) -> RawDataset:
         if split == "train" or not (classes and (labels == -1).all()):
             pictures: Any = _RecordField(records, image)
             splits[split] = Examples(f"{name} ({split})", pictures, labels, classes)
-    raw = read_pictures(splits, request).add_files(*builder.data_path.iterdir())
+    raw = _read_as_usual(splits, request).add_files(*builder.data_path.iterdir())
     unused = [split for split in builder.info.splits if split not in splits]
     return raw.add_note(f"{name}: splits not used: {list_names(unused)}") if unused else raw
+
+
+def _read_as_usual(splits: dict[str, Examples], request: Request) -> RawDataset:
+    """Crop and augment photographs as is usual for such data sets, unless `--crop` is given."""
+    if request.reading.crop:
+        return read_pictures(splits, request)
+    crop = None if request.format else "center"
+    raw = read_pictures(splits, replace(request, reading=replace(request.reading, crop=crop)))
+    train = raw.splits["train"]
+    assert isinstance(train.inputs, Pictures)
+    if not train.inputs.photographs:
+        return raw
+    train = replace(train, inputs=replace(train.inputs, may_crop=raw.format.crop == "center"))
+    return replace(raw, splits={**raw.splits, "train": train}, augment_by_default=True)

@@ -152,7 +152,8 @@ def read_unlabelled_array(given: object, origin: str, request: Request) -> RawDa
         return raw
     for view in views:
         photographs = view.dtype == np.uint8 and view.ndim == 4 and view.shape[-1] in (1, 3, 4)
-        if format.short_side and photographs and min(view.shape[1:3]) > MAX_COLOURS:
+        scalable = format.short_side or format.crop == "none"
+        if scalable and photographs and min(view.shape[1:3]) > MAX_COLOURS:
             from PIL import Image  # Other arrays need no Pillow.
 
             from densenet_jax.data.readers.pictures.stream import read_pictures

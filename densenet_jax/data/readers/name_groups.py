@@ -19,8 +19,7 @@ PLAIN_IDS = tuple(
         "lesion|recording",
     )
 )
-SEPARATORS = r"-_.,()/\s"
-WORD = re.compile(rf"[^{SEPARATORS}]+")
+WORD = re.compile(r"[^\W_]+")
 # Cameras name photographs after the day or the year, and cards have folders such as `100CANON`.
 CAMERA_WORD = re.compile(r"[a-z]*(19|20)\d\d([01]\d[0-3]\d\w*)?|1\d\d[a-z]{4,5}", re.IGNORECASE)
 NUMBERED_WORD = re.compile(r"[a-z]+\d+(?=[a-z]+\d+$)", re.IGNORECASE)  # `case3` in `case3slice9`.
@@ -28,7 +27,7 @@ FEWEST_GROUPS = 4
 
 
 def group_by_names(
-    raw: RawDataset, names: Mapping[str, Sequence[str]], request: Request
+    raw: RawDataset, names: Mapping[str, Sequence[str]], request: Request, asks: bool = True
 ) -> RawDataset:
     """Give examples the groups that `--group PATTERN`, or else their names themselves, show.
 
@@ -38,6 +37,7 @@ def group_by_names(
         raw: The examples, without groups.
         names: For each split, the path of each example below the data's own folder, with `/`.
         request: What the user said, and any format that holds the pattern used in training.
+        asks: False takes what may be an id for one, as when files are known to come in pairs.
 
     Returns:
         `raw` with any groups, a note on them, and the pattern in its format.
@@ -56,7 +56,7 @@ def group_by_names(
         classes = _list_classes(list(raw.splits.values()))
         pattern, source, groups = "", "their names", _find_plain_ids(every, classes)
         if groups is None and request.chooses_format:
-            pattern = _ask_about_shared_starts(raw, names, every, classes)
+            pattern = _ask_about_shared_starts(raw, names, every, classes, asks)
             groups = _match_pattern(pattern, every, origin, strict=False) if pattern else None
     if request.chooses_format:
         raw = replace(raw, format=replace(raw.format, group_column=pattern))
@@ -142,7 +142,11 @@ def _find_plain_ids(names: Sequence[str], classes: Sequence[str]) -> list[str] |
 
 
 def _ask_about_shared_starts(
-    raw: RawDataset, names: Mapping[str, Sequence[str]], every: list[str], classes: list[str]
+    raw: RawDataset,
+    names: Mapping[str, Sequence[str]],
+    every: list[str],
+    classes: list[str],
+    asks: bool,
 ) -> str:
     """Refuse names, such as `0017_left.png`, whose start may be an id.
 
@@ -157,15 +161,20 @@ def _ask_about_shared_starts(
         members = defaultdict(set)
         for name, label, start in zip(every, classes, starts, strict=False):
             members[label, start].add(name)
-        shared = {key: files for key, files in members.items() if len(files) > 1}
+        shared = {
+            key: files
+            for key, files in members.items()
+            if len(files) > 1 and re.search(r"\d|/$", key[1])  # A number, or a folder.
+        }
         enough = len(members) >= max(FEWEST_GROUPS, 2 * len(by_class) + 1)
         if not enough or 2 * sum(map(len, shared.values())) < len(every):
             continue
         (_, start), files = next(iter(shared.items()))
-        if CAMERA_WORD.fullmatch(WORD.findall(start)[-1]):
+        if CAMERA_WORD.fullmatch((WORD.findall(start) or [""])[-1]):
             continue
         roles = [split for split in raw.splits for _ in names[split]]
-        if len(raw.splits) > 1 and len(set(zip(starts, roles, strict=True))) == len(set(starts)):
+        apart = len(set(zip(starts, roles, strict=True))) == len(set(starts))
+        if not asks or (apart and len(raw.splits) > 1):
             return pattern
         raise UserError(
             f"{raw.splits['train'].origin}: files such as {list_names(sorted(files)[:2])} share "
@@ -186,8 +195,7 @@ def _propose_patterns(by_class: Mapping[str, Sequence[str]]) -> list[str]:
             words[place] += len(names)
     patterns = [rf"^(?:[^/]+/){{1,{place + 1}}}" for place, _ in folders.most_common(1)]
     for place, _ in words.most_common(1):
-        more = f"(?:[{SEPARATORS}]+[^{SEPARATORS}]+){{0,{place}}}" * (place > 0)
-        patterns.append(f"[^{SEPARATORS}]+{more}")
+        patterns.append(rf"(?:[\W_]*{WORD.pattern}){{1,{place + 1}}}" if place else WORD.pattern)
     first = next(iter(by_class.values()))[0]
     if NUMBERED_WORD.match(PurePosixPath(first).stem):
         patterns.append(r"^\D*\d+")

@@ -19,6 +19,7 @@ from densenet_jax.data.readers.companions.finding import find_inputs_file, find_
 from densenet_jax.data.readers.companions.labels import find_labels, read_with_labels
 from densenet_jax.data.readers.companions.twins import find_test_file, find_training_file
 from densenet_jax.data.readers.pairs import read_pairs
+from densenet_jax.data.readers.pictures.scanners import refuse_scanner_files
 from densenet_jax.data.readers.recordings import find_recordings, read_recording_folder
 from densenet_jax.data.readers.tables.reader import read_tabular
 from densenet_jax.data.readers.ts import read_ts
@@ -53,6 +54,7 @@ def read_file(path: Path, request: Request) -> RawDataset:
     Returns:
         Its examples.
     """
+    refuse_scanner_files([path])
     for reader in READERS:
         if path.suffix.lower() in reader.endings:
             return reader.read(path, request).add_files(path)

@@ -127,7 +127,7 @@ def test_a_deep_ramp_keeps_its_levels(write, tmp_path, ending, bits):
     dataset = load_dataset(tmp_path)
     for found in (everything(dataset.train.inputs), pixels(path, dataset.format)):
         assert found.shape[1:] == (64, 64, 1)
-        np.testing.assert_array_equal(np.rint(found[0, ..., 0] * 257), ramp)
+        np.testing.assert_array_equal(np.rint(found[0, ..., 0] * (2**bits - 1) / 255), ramp)
 
 
 def test_red_stays_red_in_every_mode(write):
@@ -179,9 +179,9 @@ def test_photographs_are_augmented_by_seed(write, tmp_path):
     ramp = np.broadcast_to(np.linspace(40, 160, 160).astype(np.uint8)[:, None], (120, 160, 3))
     for name in "ab":
         write(f"{name}/1.jpg", ramp)
-    dataset = load_dataset(tmp_path)
-    assert (dataset.format.shape, dataset.augment_by_default) == ((64, 64, 3), True)
-    stream, seeds = dataset.train.inputs, np.arange(200, dtype=np.uint32)
+    dataset = load_dataset(tmp_path, crop="random")
+    assert (dataset.format.shape, dataset.format.short_side) == ((64, 64, 3), 73)
+    stream, seeds = dataset.train.inputs.with_augmentation(True), np.arange(200, dtype=np.uint32)
     views = stream.read(np.zeros(200, int), seeds)
     np.testing.assert_array_equal(views[5], stream.read(np.array([0]), seeds[5:6])[0])
     assert len({view.tobytes() for view in views}) == 200

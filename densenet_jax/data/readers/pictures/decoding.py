@@ -1,24 +1,34 @@
-"""One picture: decoding it, and bringing it to a network's size with or without augmentation."""
+"""Decoding one picture. Pillow reads 8-bit files, and tifffile and its codecs read the others."""
 
 import io
+import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
-
-from densenet_jax.data.description import InputFormat
+from PIL import ExifTags, Image, ImageOps, ImageSequence
 
 Picture = str | bytes | Image.Image  # A path, a file's content, or a picture in memory.
 
 # Only these are opened, because Pillow runs outside programs to decode some others.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 MAX_ASPECT = 1_000
-CROP_AREA = (0.08, 1.0)
-CROP_ASPECT = 4 / 3
-COLOUR_JITTER = 0.4
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+MAX_VALUES = 1 << 30
+
+# Without a handler, Python would print tifffile's remarks on metadata that we ignore.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
+
+class Raster(NamedTuple):
+    """All that a file holds, upright, with the values that it stores."""
+
+    values: np.ndarray  # [pages, height, width, bands]
+    alpha: bool  # Whether the last band says how opaque a pixel is.
+    pillow_format: str = ""  # Such as "JPEG", if Pillow decoded it. "PIL" for an image in memory.
 
 
 @contextmanager
@@ -37,13 +47,12 @@ def open_picture(picture: Picture) -> Iterator[Image.Image]:
         if isinstance(file, Image.Image)
         else Image.open(file, formats=FORMATS) as image
     ):
-        if not 0 < max(image.size) <= MAX_ASPECT * min(image.size):
-            raise ValueError(f"one side is over {MAX_ASPECT:,} times the other")
+        _check_sides(*image.size)
         yield image
 
 
 def decode(image: Image.Image) -> Image.Image:
-    """Decode a picture, turn it upright, and make its transparent parts white.
+    """Decode one frame with Pillow, turn it upright, and make its transparent parts white.
 
     Args:
         image: An open picture in any mode.
@@ -51,13 +60,12 @@ def decode(image: Image.Image) -> Image.Image:
     Returns:
         The picture on a scale of 0 to 255, in mode L or RGB, or F if it has more than 8 bits.
     """
-    image = ImageOps.exif_transpose(image)
+    image = _turn_image_upright(image)
     if image.mode.startswith("I"):
         # Dividing by 257 takes 16 bits to 0..255. Pillow's own conversion would clip instead.
         return Image.fromarray(np.asarray(image, np.float32) / 257)
     if image.mode == "F":
-        if not np.isfinite(np.asarray(image)).all():
-            raise ValueError("it holds NaN or infinity")
+        _check_finite(np.asarray(image))
         return image
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
@@ -65,80 +73,137 @@ def decode(image: Image.Image) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def crop_centre(picture: Picture, format: InputFormat) -> np.ndarray:
-    """Scale a picture and cut out its centre, rounding as torchvision and timm do.
+def read_raster(picture: Picture, first_page: bool = False) -> Raster:
+    """Decode every page and band of a picture, at its full depth.
 
     Args:
-        picture: The picture.
-        format: The size to bring it to.
+        picture: The picture. A PIL image gives only the frame that it is at.
+        first_page: Whether to leave out the later pages.
 
     Returns:
-        Its pixels [height, width, channels].
+        Its values.
     """
-    height, width, channels = format.shape
-    with open_picture(picture) as file:
-        image = _match_channels(decode(file), channels)
-    cover = (format.short_side,) * 2 if format.short_side else (width, height)
-    if cover[0] * image.height >= cover[1] * image.width:
-        size = cover[0], int(cover[0] * image.height / image.width)
-    else:
-        size = int(cover[1] * image.width / image.height), cover[1]
-    left, top = round((size[0] - width) / 2), round((size[1] - height) / 2)
-    image = image.resize(size, Image.Resampling[format.interpolation.upper()])
-    return _to_array(image.crop((left, top, left + width, top + height)), channels)
+    raster = _read_tiff(picture, first_page) if _is_tiff(picture) else None
+    if raster is None:
+        with open_picture(picture) as file:
+            # The later frames of a camera's MPO file are previews of the first.
+            has_pages = file is not picture and file.format != "MPO" and not first_page
+            if not isinstance(picture, Image.Image) and _has_deep_colour(file):
+                raster = _read_deep_png(picture, file)
+            else:
+                raster = _read_frames(file, has_pages and getattr(file, "is_animated", False))
+    _check_finite(raster.values)
+    return raster
 
 
-def crop_randomly(picture: Picture, format: InputFormat, seed: int) -> np.ndarray:
-    """Augment a picture as is usual on ImageNet: a random resized crop, a flip and colour jitter.
-
-    Args:
-        picture: The picture.
-        format: The size to bring it to.
-        seed: Decides every random choice.
-
-    Returns:
-        Its pixels [height, width, channels].
-    """
-    height, width, channels = format.shape
-    random = np.random.default_rng(seed)
-    with open_picture(picture) as file:
-        if file is not picture:
-            # A JPEG decodes far faster at a reduced size. This one leaves even the smallest crop
-            # at least as many pixels as the network takes.
-            file.draft(None, (math.ceil(max(height, width) / CROP_AREA[0] ** 0.5),) * 2)
-        image = _match_channels(decode(file), channels)
-    box = _draw_box(image.width, image.height, width / height, random)
-    image = image.resize((width, height), Image.Resampling[format.interpolation.upper()], box)
-    pixels = _to_array(image, channels)[:, :: random.choice((1, -1))]
-    jittered = _jitter(pixels.astype(np.float32), random)
-    return jittered if image.mode == "F" else np.rint(jittered.clip(0, 255)).astype(np.uint8)
+def _is_tiff(picture: Picture) -> bool:
+    if isinstance(picture, str):
+        with open(picture, "rb", buffering=0) as file:  # noqa: PTH123 (A Path is slower.)
+            return file.read(4) in TIFF_STARTS
+    return isinstance(picture, bytes) and picture[:4] in TIFF_STARTS
 
 
-def _match_channels(image: Image.Image, channels: int) -> Image.Image:
-    return image.convert("L") if channels == 1 and image.mode == "RGB" else image
+def _read_tiff(picture: Picture, first_page: bool) -> Raster | None:
+    """Decode a TIFF. One whose values are not intensities, such as a palette's, gives None."""
+    import tifffile
+
+    assert not isinstance(picture, Image.Image)
+    with tifffile.TiffFile(io.BytesIO(picture) if isinstance(picture, bytes) else picture) as file:
+        page = file.pages.first
+        intensities = page.photometric in (
+            tifffile.PHOTOMETRIC.MINISBLACK,
+            tifffile.PHOTOMETRIC.RGB,
+        )
+        if page.bitspersample < 8 or (page.bitspersample == 8 and not intensities):
+            return None
+        _check_sides(page.imagewidth, page.imagelength)
+        if len(file.pages) == 1 and not file.is_imagej:  # ImageJ may store a stack as one page.
+            parts: list[tifffile.TiffPage | tifffile.TiffPageSeries] = [page]
+        else:  # Thumbnails and the smaller levels of a pyramid only repeat the picture.
+            whole = [part for part in file.series if not part.keyframe.is_reduced]
+            parts = [*(whole or file.series)[: 1 if first_page else None]]
+        if sum(math.prod(part.shape) for part in parts) > MAX_VALUES:
+            raise ValueError(f"over {MAX_VALUES:,} values")
+        stacks = [_order_axes(part.asarray(maxworkers=1), part.axes) for part in parts]
+        orientation = page.tags.valueof("Orientation", 1)
+    values = _join_pages(stacks)[: 1 if first_page else None]
+    if values.dtype.kind not in "uif":
+        raise ValueError(f"its values are {values.dtype}")
+    alpha = values.shape[-1] in (2, 4) and any(page.extrasamples)
+    return Raster(_turn_upright(values, orientation), alpha)
 
 
-def _to_array(image: Image.Image, channels: int) -> np.ndarray:
-    return np.broadcast_to(np.atleast_3d(np.asarray(image)), (image.height, image.width, channels))
+def _order_axes(values: np.ndarray, axes: str) -> np.ndarray:
+    """Bring an array with tifffile's `axes` to [pages, height, width, bands]."""
+    bands = [place for place, axis in enumerate(axes) if axis in "CS"]
+    sides = [axes.index("Y"), axes.index("X")]
+    pages = [place for place in range(len(axes)) if place not in (*bands, *sides)]
+    shape = [values.shape[place] for place in sides]
+    count = math.prod(values.shape[place] for place in pages)
+    return values.transpose(*pages, *sides, *bands).reshape(count, *shape, -1)
 
 
-def _draw_box(
-    width: int, height: int, aspect: float, random: np.random.Generator
-) -> tuple[float, float, float, float]:
-    """Draw a crop's left, top, right and bottom. After ten that do not fit, the last is clipped."""
-    for _ in range(10):
-        area = width * height * random.uniform(*CROP_AREA)
-        ratio = aspect * CROP_ASPECT ** random.uniform(-1, 1)
-        wide, high = math.sqrt(area * ratio), math.sqrt(area / ratio)
-        if wide <= width and high <= height:
-            break
-    wide, high = min(wide, width), min(high, height)
-    left, top = random.uniform(0, width - wide), random.uniform(0, height - high)
-    return left, top, min(left + wide, width), min(top + high, height)
+def _join_pages(stacks: list[np.ndarray]) -> np.ndarray:
+    if len({stack.shape[1:] for stack in stacks}) > 1:
+        raise ValueError("its pages differ in size; --axes HW reads only the first")
+    return stacks[0] if len(stacks) == 1 else np.concatenate(stacks)
 
 
-def _jitter(pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    brightness, contrast, saturation = (1 + COLOUR_JITTER * random.uniform(-1, 1, 3)).tolist()
-    grey = (pixels @ LUMA)[..., None] if pixels.shape[-1] == 3 else pixels
-    pixels = grey + saturation * (pixels - grey)
-    return np.asarray(brightness * (grey.mean() + contrast * (pixels - grey.mean())))
+def _has_deep_colour(file: Image.Image) -> bool:
+    """Whether Pillow would cut the file's values to 8 bits, as it does with all but grey."""
+    if file.format not in ("PNG", "PPM") or file.mode not in ("RGB", "RGBA"):
+        return False
+    layout = file.tile[0][3]  # type: ignore[attr-defined]
+    if file.format == "PPM" and isinstance(layout, tuple) and layout[-1] > 255:
+        raise ValueError("colour of over 8 bits is not read from PPM; save it as PNG or TIFF")
+    return ";16" in str(layout)
+
+
+def _read_deep_png(picture: str | bytes, file: Image.Image) -> Raster:
+    import imagecodecs
+
+    content = Path(picture).read_bytes() if isinstance(picture, str) else picture
+    values = _turn_upright(imagecodecs.png_decode(content)[None], _find_orientation(file))
+    return Raster(values, values.shape[-1] in (2, 4))
+
+
+def _read_frames(file: Image.Image, every: bool) -> Raster:
+    frames = [frame.copy() for frame in ImageSequence.Iterator(file)] if every else [file]
+    frames = [_turn_image_upright(frame) for frame in frames]
+    alpha = False
+    if not frames[0].mode.startswith(("I", "F")):
+        alpha = any(frame.has_transparency_data for frame in frames)
+        grey = all(frame.mode in ("1", "L", "LA") for frame in frames)
+        mode = ("L" if grey else "RGB") + "A" * alpha
+        frames = [frame if frame.mode == mode else frame.convert(mode) for frame in frames]
+    values = _join_pages([np.atleast_3d(np.asarray(frame))[None] for frame in frames])
+    return Raster(values, alpha, file.format or "PIL")
+
+
+def _find_orientation(image: Image.Image) -> int:
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    return int(orientation) if orientation in range(1, 9) else 1
+
+
+def _turn_image_upright(image: Image.Image) -> Image.Image:
+    image.load()  # Pillow turns a TIFF as it loads it, and then drops the tag.
+    return ImageOps.exif_transpose(image) if _find_orientation(image) > 1 else image
+
+
+def _turn_upright(values: np.ndarray, orientation: int) -> np.ndarray:
+    """Apply an EXIF orientation, from 1 to 8, to [pages, height, width, bands]."""
+    if orientation in (5, 6, 7, 8):
+        values = values.swapaxes(1, 2)
+    down = -1 if orientation in (3, 4, 7, 8) else 1
+    across = -1 if orientation in (2, 3, 6, 7) else 1
+    return values[:, ::down, ::across]
+
+
+def _check_sides(width: int, height: int) -> None:
+    if not 0 < max(width, height) <= MAX_ASPECT * min(width, height):
+        raise ValueError(f"one side is over {MAX_ASPECT:,} times the other")
+
+
+def _check_finite(values: np.ndarray) -> None:
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise ValueError("it holds NaN or infinity")
