@@ -1,5 +1,6 @@
 """A trained model: its weights and preprocessing, ready to predict."""
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -9,6 +10,7 @@ import numpy as np
 from densenet_jax.architectures import Architecture
 from densenet_jax.data.dataset import Dataset, Inputs, Split
 from densenet_jax.data.description import InputFormat, Normalization
+from densenet_jax.data.leaks.seen import select_unseen
 from densenet_jax.data.opening import open_test_data
 from densenet_jax.data.statistics import CIFAR10_NORMALIZATION, measure_normalization
 from densenet_jax.errors import UserError
@@ -110,18 +112,30 @@ class Model:
         names, raw = self.read(inputs)
         return require_finite(self.runner(inference.features, raw, progress), names.__getitem__)
 
-    def evaluate(self, data: object, progress: Progress | None = None) -> Metrics:
+    def evaluate(
+        self, data: object, progress: Progress | None = None, *, score_all: bool = False
+    ) -> Metrics:
         """Score the model on a data set's test split, or on all of a source that has no splits.
+
+        Examples that the model has trained on, and others of their groups, are left out, and a
+        warning says how many.
 
         Args:
             data: A Dataset, a name or path, arrays (x, y), or any source of (x, y) pairs.
             progress: As for `predict`.
+            score_all: Whether to score those too.
 
         Returns:
             The number of examples, the mean loss, and the task's metrics.
         """
         dataset = open_test_data(data, self.weights.data)
-        return self.match_data(dataset).score(dataset.held_out, progress).metrics
+        model, unseen = (
+            self.match_data(dataset),
+            select_unseen(dataset, self.weights.seen, score_all),
+        )
+        for note in () if score_all else unseen.notes:
+            warnings.warn(note, stacklevel=2)
+        return model.score(unseen.split, progress).metrics
 
     def save(self, path: PathLike) -> None:
         """Write the model in our own format, which `load` reads.

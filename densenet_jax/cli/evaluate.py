@@ -19,7 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print one JSON object")
     add("--report", metavar="F.csv", help="scores for each class, label or target")
     add("--confusion", metavar="F.png|F.svg|F.pdf", help="a figure of predicted against true")
-    flags.add_options(flags.add_data(parser), flags.select("train_limit", "test_limit"))
+    flags.add_options(
+        flags.add_data(parser), flags.select("train_limit", "test_limit", "score_all")
+    )
     flags.add_computing(parser)
     parser.set_defaults(dataset=None)
 
@@ -43,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
             model,
             "cifar10" if dataset is None else dataset,
             progress=partial(meter, "evaluating"),
-            **flags.read(arguments, "report", "confusion", "test_limit"),
+            **flags.read(arguments, "report", "confusion", "test_limit", "score_all"),
             **flags.read_data(arguments),
         )
     for text in found.notes:

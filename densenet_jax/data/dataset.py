@@ -92,13 +92,28 @@ class Split:
     # [examples] of text. Equal text means one patient or recording, whose examples must stay on one
     # side of any split. None if there are no such groups.
     groups: np.ndarray | None = None
+    # uint64 [examples], once `identify_examples` has set them. A digest stands for an example's
+    # values. A place stands for its position in a named set or a source with random transforms.
+    digests: np.ndarray | None = None
+    places: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.targets)
 
     def __getitem__(self, indices: np.ndarray) -> "Split":
-        groups = None if self.groups is None else self.groups[indices]
-        return Split(self.inputs[indices], self.targets[indices], groups)
+        parts = {name: part[indices] for name, part in vars(self).items() if part is not None}
+        return Split(**parts)
+
+    def keep(self, rows: np.ndarray) -> "Split":
+        """Select examples, without copying anything if they are all selected.
+
+        Args:
+            rows: Their positions, in rising order.
+
+        Returns:
+            The examples.
+        """
+        return self if len(rows) == len(self) else self[rows]
 
 
 @dataclass(frozen=True)
@@ -129,6 +144,11 @@ class Dataset:
     paper_set: PaperSet | None = None  # Which of the papers' data sets it is, if any.
     # Whether it is a named set in the order of its official files. TFDS has an order of its own.
     official_order: bool = False
+
+    @property
+    def is_named(self) -> bool:
+        """Whether it is a published set that is given by name, and not the user's own data."""
+        return self.official_order or self.name.startswith("tfds:")
 
     @property
     def held_out(self) -> Split:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from densenet_jax.data.leaks.seen import select_unseen
 from densenet_jax.data.opening import open_test_data
-from densenet_jax.data.splitting import limit_split
+from densenet_jax.data.splitting import choose_within_limit
 from densenet_jax.files.kinds import Kind, check_output
 from densenet_jax.files.paths import PathLike
 from densenet_jax.files.tables import write_csv
@@ -31,6 +32,7 @@ class Evaluation:
     metrics: Metrics
     get_predictions: Callable[[], np.ndarray]  # Supplies `predictions` when they are first used.
     notes: tuple[str, ...] = ()
+    rows: np.ndarray | None = None  # Where each example that was scored is in its split, from 0.
 
     def __repr__(self) -> str:
         return f"<Evaluation: {self.metrics}>"
@@ -86,6 +88,7 @@ def evaluate(
     report: PathLike | None = None,
     confusion: PathLike | None = None,
     test_limit: int | None = None,
+    score_all: bool = False,
     progress: Progress | None = None,
     test: PathLike | None = None,
     **reading: Any,
@@ -98,6 +101,7 @@ def evaluate(
         report: A `.csv` file to write `Evaluation.report` to.
         confusion: A `.png`, `.svg` or `.pdf` file to write `Evaluation.plot_confusion` to.
         test_limit: The most examples to score.
+        score_all: Whether to score also what the model has trained on, and others of its groups.
         progress: Called with the number of examples done, and their total.
         test: As for `load_dataset`.
         **reading: The fields of `Reading`, as for `load_dataset`.
@@ -116,14 +120,22 @@ def evaluate(
         source = dataset.name if dataset.test else "CIFAR-10"
         notes += (f"the weights hold no input statistics; using those of {source}",)
     model = model.match_data(dataset, resize=reading.get("image_size") is not None)
-    split = limit_split(dataset, dataset.held_out, test_limit, seed=0)
+    unseen = select_unseen(dataset, model.weights.seen, score_all)
+    within_limit = choose_within_limit(dataset, unseen.split, test_limit, seed=0)
+    split, rows, notes = (
+        unseen.split.keep(within_limit),
+        unseen.rows[within_limit],
+        notes + unseen.notes,
+    )
     metrics, results, kept = model.score(split, progress)
     answers = results.answers
 
     def get_predictions() -> np.ndarray:
         return model.task.decode(model.outputs(split.inputs)) if kept is None else kept
 
-    evaluation = Evaluation(model.task, answers, split.targets, metrics, get_predictions, notes)
+    evaluation = Evaluation(
+        model.task, answers, split.targets, metrics, get_predictions, notes, rows
+    )
     if report is not None:
         evaluation.save_report(report)
     if confusion is not None:

@@ -102,13 +102,25 @@ def fit(
                     loaded = load_weights(weights_file)
                 trained_on = loaded.data if loaded else None
                 dataset = open_data(data, val, test, trained_on=trained_on, **reading)
-                plan = make_plan(model, dataset, loaded, settings)
-            plan = replace(plan, mesh=agree_on_mesh(plan.mesh))
             outputs.check(dataset.files)
-            if outputs.checkpoint or not hosts.alone():
-                _require_hosts_agree(plan)  # It digests the data now, while a signal need not wait.
-            hosts.connect(plan.mesh)
-            start = find_start(plan, outputs, restart, needs_model)
+
+            def plan_from(weights: Weights | None) -> tuple[Plan, Unfinished | Finished]:
+                with hosts.fail_together():
+                    plan = make_plan(model, dataset, weights, settings)
+                plan = _connect_hosts(plan, outputs)
+                return plan, find_start(plan, outputs, restart, needs_model)
+
+            try:
+                plan, start = plan_from(loaded)
+            except UserError as refusal:
+                if restart or not (outputs.in_place and loaded and loaded.seen):
+                    raise
+                # After tuning in place, the weights may be this very run's result. That run chose
+                # its splits before the weights had seen its training data.
+                try:
+                    plan, start = plan_from(replace(loaded, seen=loaded.seen[:-1]))
+                except UserError:
+                    raise refusal from None
             observer.planned(plan)
         passes = Passes(plan, observer, signals)
         if isinstance(start, Finished):
@@ -171,6 +183,25 @@ def _read_model(model: object, has_weights: bool) -> Architecture | ModelRequest
     return model
 
 
+<<<<<<< HEAD
+=======
+def _load(weights: Model | PathLike | None) -> tuple[Weights | None, PathLike | None]:
+    """The weights to train further, and their file if they come from one."""
+    if isinstance(weights, Model):
+        return weights.weights, None
+    return (None, None) if weights is None else (load_weights(weights), weights)
+
+
+def _connect_hosts(plan: Plan, outputs: Outputs) -> Plan:
+    """Return the plan with the devices of all hosts, once these are known to agree on it."""
+    plan = replace(plan, mesh=agree_on_mesh(plan.mesh))
+    if outputs.checkpoint or not hosts.alone():
+        _require_hosts_agree(plan)  # It digests the data now, while a signal need not wait.
+    hosts.connect(plan.mesh)
+    return plan
+
+
+>>>>>>> 6cef4c9 (Keep groups, copies and known examples out of every score)
 def _require_hosts_agree(plan: Plan) -> None:
     description = [plan.settings, plan.fingerprints, len(plan.mesh.local_devices)]
     digests = hosts.gather(list(digest_json(description).encode()))

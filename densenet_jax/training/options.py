@@ -106,6 +106,20 @@ class Options:
         None, whole_number(), "use at most N test examples", group="data"
     )
 
+    folds: int | None = declare(
+        None,
+        whole_number(2, metavar="K"),
+        "cross-validate in K folds, then train on all the data",
+        group="data",
+    )
+    score_all: bool = declare(
+        False,
+        SWITCH,
+        "also score examples that the model has trained on",
+        group="data",
+        negatable=False,
+    )
+
     formulation: Formulation = declare(
         "fast",
         one_of(get_args(Formulation)),

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,7 @@ from jax.sharding import Mesh
 from densenet_jax.architectures import Architecture
 from densenet_jax.data.dataset import Augmentation, Dataset
 from densenet_jax.data.description import DataDescription, Normalization
-from densenet_jax.data.splitting import limit_examples, with_test_split, with_validation_split
+from densenet_jax.data.splitting import Splitting, divide
 from densenet_jax.data.statistics import measure_normalization
 from densenet_jax.errors import UserError
 from densenet_jax.model import Model
@@ -135,7 +135,10 @@ def make_plan(
     """
     if options.freeze_body and loaded is None:
         raise UserError("only a trained body can be frozen: give weights to load")
-    dataset = _hold_out(whole, options)
+    asked = Splitting(**{x.name: getattr(options, x.name) for x in dataclasses.fields(Splitting)})
+    earlier = loaded.seen if loaded else ()
+    division = divide(whole, asked, earlier)
+    dataset = division.dataset
     choices = choose(model, dataset, loaded, options)
     dataset = choices.dataset
     design, recipe, shape = choices.architecture, choices.recipe, dataset.format.shape
@@ -166,9 +169,10 @@ def make_plan(
         normalization = _choose_normalization(dataset, loaded, recipe)
     if normalization.by_column:
         notes.append("the columns are taken as separate features, and each is standardised")
+    description = DataDescription(dataset.format, task, normalization)
     return Plan(
         dataset,
-        Weights(design, variables, DataDescription(dataset.format, task, normalization)),
+        Weights(design, variables, description, (*earlier, division.seen)),
         recipe,
         choices.augmentation,
         options,
@@ -177,20 +181,6 @@ def make_plan(
         loaded,
         tuple(notes),
     )
-
-
-def _hold_out(dataset: Dataset, options: Options) -> Dataset:
-    """Make the test and validation splits that `options` ask for, and apply the limits."""
-    seed = options.seed
-    dataset = with_test_split(dataset, options.test_fraction, seed)
-    if options.validate is True:
-        dataset = with_validation_split(dataset, seed)
-    dataset = limit_examples(dataset, options.train_limit, options.test_limit, seed)
-    if options.validate == "test":
-        if dataset.test is None:
-            raise UserError(f"{dataset.name} has no test data to validate on: use --validate")
-        return replace(dataset, validation=dataset.test)
-    return dataset if options.validate else replace(dataset, validation=None)
 
 
 def _choose_normalization(

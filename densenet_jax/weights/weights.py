@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from densenet_jax.architectures import Architecture
 from densenet_jax.data.description import DataDescription
+from densenet_jax.data.leaks.seen import Seen
 from densenet_jax.nn.network import Variables
 
 
@@ -15,6 +16,7 @@ class Weights:
     architecture: Architecture
     variables: Variables  # NumPy arrays, which fit either formulation.
     data: DataDescription
+    seen: tuple[Seen, ...] = ()  # What each run that made these weights trained on, oldest first.
 
     def with_data(self, **changes: Any) -> Self:
         """Copy these weights with another description of the data.

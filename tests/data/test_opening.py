@@ -9,7 +9,7 @@ import pytest
 from densenet_jax.data.dataset import read
 from densenet_jax.data.named.papers import find_paper_set
 from densenet_jax.data.opening import load_dataset, open_data
-from densenet_jax.data.splitting import limit_examples, with_test_split, with_validation_split
+from densenet_jax.data.splitting import Splitting, divide
 from densenet_jax.errors import UserError
 from densenet_jax.files.paths import locate
 from tests.data.reading import describe
@@ -34,8 +34,8 @@ def test_the_files_of_every_split_are_listed_and_survive_splitting(write):
     assert files(load_dataset("~/a.npz", test="link.npz")) == {a, b}
     assert files(open_data("a.npz", load_dataset("c.npz"), "b.npz")) == {a, b, c}
     assert files(open_data((X, Y), test=load_dataset("b.npz"))) == {b}
-    split = with_validation_split(with_test_split(load_dataset("a.npz"), 0.2, 0), 0)
-    assert files(limit_examples(split, 4, 2, 0)) == {a}
+    asked = Splitting(test_fraction=0.2, validate=True, train_limit=4, test_limit=2)
+    assert files(divide(load_dataset("a.npz"), asked).dataset) == {a}
     assert load_dataset(locate("link.npz")).name == "link.npz"
 
 
@@ -68,7 +68,8 @@ def test_only_the_official_order_holds_out_the_last_examples():
     own = open_data((np.arange(200)[:, None], np.arange(200) % 2))
 
     def hold_out(**facts):
-        return with_validation_split(replace(own, **facts), 0).validation.inputs.ravel().tolist()
+        divided = divide(replace(own, **facts), Splitting(validate=True)).dataset
+        return divided.validation.inputs.ravel().tolist()
 
     assert hold_out(paper_set="cifar10", official_order=True) == list(range(180, 200))
     assert hold_out(paper_set="cifar10") == hold_out() != list(range(180, 200))

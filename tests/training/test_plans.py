@@ -23,7 +23,8 @@ def pictures(name):
     x = np.random.default_rng(0).integers(256, size=(300, 32, 32, 3), dtype=np.uint8)
     dataset = open_data((x, np.arange(300) % 10))
     facts = {"paper_set": find_paper_set(name), "official_order": name in NAMED}
-    return replace(dataset, name=name, test=dataset.train[np.arange(20)], **facts)
+    test = open_data((255 - x[:20], np.arange(20) % 10)).train
+    return replace(dataset, name=name, test=test, **facts)
 
 
 def epoch_rates(plan):

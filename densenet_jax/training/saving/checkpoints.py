@@ -145,6 +145,8 @@ def from_arrays(arrays: Mapping[str, np.ndarray], plan: Plan, source: str) -> Ch
         raise UserError(f"{source} is of a run with {other}")
     if part := _find_damage(checkpoint, plan):
         raise UserError(f"{source} is damaged: its {part} cannot be of this run")
+    if not checkpoint.weights.seen:  # Weights of format version 1 did not record it.
+        checkpoint = replace(checkpoint, weights=replace(checkpoint.weights, seen=plan.start.seen))
     return checkpoint
 
 

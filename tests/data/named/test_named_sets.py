@@ -21,7 +21,7 @@ from densenet_jax.data.named.cifar import CIFAR10, CIFAR100
 from densenet_jax.data.named.downloads import Download, find_data_folder
 from densenet_jax.data.named.registry import NAMED
 from densenet_jax.data.opening import load_dataset
-from densenet_jax.data.splitting import limit_examples, with_validation_split
+from densenet_jax.data.splitting import Splitting, divide
 from densenet_jax.data.statistics import CIFAR10_NORMALIZATION, measure_normalization
 from densenet_jax.errors import UserError
 from densenet_jax.tasks import Classification
@@ -168,9 +168,9 @@ def test_real_cifar10(cifar10_dir, offline):
     measured = measure_normalization(dataset.train.inputs)
     assert measured.mean == pytest.approx(CIFAR10_NORMALIZATION.mean, rel=1e-12)
     assert measured.std == pytest.approx(CIFAR10_NORMALIZATION.std, rel=1e-12)
-    validation = with_validation_split(dataset, 0).validation
+    validation = divide(dataset, Splitting(validate=True)).dataset.validation
     np.testing.assert_array_equal(validation.inputs, dataset.train.inputs[-5000:])
-    few = limit_examples(dataset, 128, 64, 0)
+    few = divide(dataset, Splitting(train_limit=128, test_limit=64)).dataset
     np.testing.assert_array_equal(few.test.inputs, dataset.test.inputs[:64])
 
 

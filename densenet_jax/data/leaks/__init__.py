@@ -1,0 +1,1 @@
+"""Knowing examples again, so that no model is scored on what it was trained on."""
