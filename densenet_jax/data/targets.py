@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -163,7 +164,7 @@ def _find_blanks(labels: np.ndarray) -> np.ndarray:
     """Mark the missing labels. Text such as `NA` is missing among numbers, but not among words."""
     if labels.dtype.kind != "U":
         return np.asarray(~np.isfinite(labels))
-    distinct = np.unique(labels).tolist()
+    distinct = set(labels.ravel().tolist())
     alike = [label for label in distinct if label.lower() in MISSING]
     others = (label for label in distinct if label.lower() not in MISSING)
     if alike and not all(parse_number(x) is not None or x.lower() in TRUTH for x in others):
@@ -175,6 +176,8 @@ def _find_blanks(labels: np.ndarray) -> np.ndarray:
 
 def _refuse_undecided(examples: Examples, kind: str | None) -> None:
     """Refuse blanks and -1 among labels of 0 and 1, in one message that covers both."""
+    if any((parse_number(str(label)) or 0) % 1 for label in examples.labels.flat[:10]):
+        return  # These are amounts, which take long to look through.
     labels = _clean_labels(examples)
     blank = _find_blanks(labels)
     if labels.shape[1] == 1 and kind is None and not blank.any():
@@ -211,11 +214,13 @@ def _check_words(train: Examples, labels: np.ndarray, asked: bool) -> None:
     """Refuse text that would make false classes. `asked` is whether `--task` asked for classes."""
     if labels.shape[1] > 1:
         return
+    with suppress(ValueError):
+        every = labels.ravel().tolist()
+        if np.isfinite(list(map(float, every))).all() and "_" not in "".join(every):
+            return  # This is `parse_number` for all at once.
     distinct, counts = np.unique(labels, return_counts=True)
     cells: list[str] = distinct.tolist()
     are_words = np.array([parse_number(cell) is None for cell in cells])
-    if not are_words.any():
-        return
 
     def refuse(wrong: Collection[str], reason: str) -> None:
         _refuse(np.isin(labels, list(wrong)), train, labels, reason)
@@ -294,7 +299,8 @@ def _infer_kind(train: Examples, labels: np.ndarray, columns: Sequence[str]) -> 
     distinct = np.unique(values)
     if (values % 1).any():
         # Amounts are seldom spelled in two ways, but 250.1 and 250.10 are two diagnoses.
-        if labels.shape[1] == 1 and len(distinct) < len(np.unique(labels)) <= len(labels) / 4:
+        most = len(labels) / 4 if labels.shape[1] == 1 else 0
+        if len(distinct) < most and len(distinct) < len(np.unique(labels)) <= most:
             raise UserError(
                 f"{train.origin}: the targets spell equal numbers in different ways, so they may "
                 "be codes; give --task classification or --task regression"
