@@ -113,7 +113,12 @@ class Model:
         return require_finite(self.runner(inference.features, raw, progress), names.__getitem__)
 
     def evaluate(
-        self, data: object, progress: Progress | None = None, *, score_all: bool = False
+        self,
+        data: object,
+        progress: Progress | None = None,
+        *,
+        score_all: bool = False,
+        **reading: Any,
     ) -> Metrics:
         """Score the model on a data set's test split, or on all of a source that has no splits.
 
@@ -124,11 +129,12 @@ class Model:
             data: A Dataset, a name or path, arrays (x, y), or any source of (x, y) pairs.
             progress: As for `predict`.
             score_all: Whether to score those too.
+            **reading: The fields of `Reading`, as for `load_dataset`.
 
         Returns:
             The number of examples, the mean loss, and the task's metrics.
         """
-        dataset = open_test_data(data, self.weights.data)
+        dataset = open_test_data(data, self.weights.data, **reading)
         model, unseen = (
             self.match_data(dataset),
             select_unseen(dataset, self.weights.seen, score_all),
