@@ -10,6 +10,7 @@ from densenet_jax.runtime.intervals import (
     Average,
     Interval,
     average_by_group,
+    average_classes,
     average_ordered_pairs,
     bound_amount,
     bound_share,
@@ -64,9 +65,9 @@ def score_results(task: Task, *parts: Results) -> Metrics:
     else:
         intervals = {"loss": bound_amount(losses, _estimate_loss_of_mistake(results.losses))}
         if isinstance(task, Classification):
-            shares = _average_classes(task, results, groups)
+            shares = _score_classes(task, results, groups)
         else:
-            shares = _average_labels(task, results, groups)
+            shares = _score_labels(task, results, groups)
         for name, average in shares:
             # Rounding must not turn a perfect share into 1.0000000002.
             metrics.setdefault(name, round(average.value, 12))
@@ -101,7 +102,7 @@ def _estimate_loss_of_mistake(losses: np.ndarray) -> float:
     return -math.log(-math.expm1(-max(float(np.median(losses)), SMALLEST_LOSS)))
 
 
-def _average_classes(
+def _score_classes(
     task: Classification, results: Results, groups: np.ndarray
 ) -> Iterator[tuple[str, Average]]:
     """Yield the error, and the scores that rare classes need. An undefined one is left out."""
@@ -110,9 +111,8 @@ def _average_classes(
     yield "error", average_by_group(~right, groups)
     if not _shows_each_class(task, targets):
         return
-    counts = np.bincount(targets)
-    if np.count_nonzero(counts) > 1:
-        yield "balanced accuracy", average_by_group(right, groups, 1 / counts[targets])
+    if targets.min() != targets.max():
+        yield "balanced accuracy", average_classes(right, targets, groups)
     if results.margins is None:
         return
     truth = targets == task.positive_index
@@ -123,7 +123,7 @@ def _average_classes(
         yield "auc", average_ordered_pairs(results.margins, targets == 1, groups)
 
 
-def _average_labels(
+def _score_labels(
     task: Task, results: Results, groups: np.ndarray
 ) -> Iterator[tuple[str, Average]]:
     """Yield the AUC of each label that is both present and absent, and their mean."""
@@ -131,7 +131,7 @@ def _average_labels(
     for name, scores, truth in zip(task.names, results.answers.T, results.targets.T, strict=True):
         if truth.min() != truth.max():
             average = average_ordered_pairs(scores, truth > 0, groups)
-            total, labels = total + average, labels + 1
+            total, labels = total + np.stack([average.sums, average.weights]), labels + 1
             yield f"auc {name}", average
     if labels:
         yield "auc", Average(*total / labels)

@@ -29,6 +29,7 @@ class Average(NamedTuple):
 
     sums: np.ndarray  # [groups]: they add up to the average.
     weights: np.ndarray  # [groups]: they add up to 1.
+    extremes: tuple[float, float] = (0.0, 1.0)  # For a share: the imagined group's two results.
 
     @property
     def value(self) -> float:
@@ -51,6 +52,33 @@ def average_by_group(
     """
     weights = np.full(len(values), 1 / len(values)) if weights is None else weights / weights.sum()
     return Average(np.bincount(groups, weights * values), np.bincount(groups, weights))
+
+
+def average_classes(values: np.ndarray, classes: np.ndarray, groups: np.ndarray) -> Average:
+    """Average each class's values, and then the classes.
+
+    Args:
+        values: [examples].
+        classes: The class of each example.
+        groups: The number of each example's group, from 0.
+
+    Returns:
+        The average, in which every class that occurs has the same weight.
+    """
+    _, classes, counts = np.unique(classes, return_inverse=True, return_counts=True)
+    means = np.bincount(classes, values) / counts
+    # That classes differ from each other is no uncertainty, so their offsets are taken out. A class
+    # of few groups keeps part of its offset, since it shows too little of its own spread.
+    cells, sizes = np.unique(groups * len(counts) + classes, return_counts=True)
+    owners, mean = cells % len(counts), float(means.mean())
+    offsets = (means - mean) * (1 - 1 / np.bincount(owners))
+    offsets -= offsets.mean()
+    sums, weights, _ = average_by_group(values - offsets[classes], groups, 1 / counts[classes])
+    # The imagined group joins the class in which it would move the average most.
+    sway = sizes / counts[owners] / len(counts) / weights.max()
+    centres = mean + offsets[owners]
+    extremes = mean - float((sway * centres).max()), mean + float((sway * (1 - centres)).max())
+    return Average(sums, weights, extremes)
 
 
 def average_ordered_pairs(scores: np.ndarray, truth: np.ndarray, groups: np.ndarray) -> Average:
@@ -88,18 +116,17 @@ def bound_share(average: Average) -> Interval:
     """
     from scipy.special import betaincinv
 
-    def find_bound(extreme: float, probability: float) -> float:
+    def find_bound(limit: float, extreme: float, probability: float) -> float:
+        if math.isclose(average.value, limit, abs_tol=1e-9):
+            return limit
         mean, variance = _add_group(average, extreme)
-        if math.isclose(average.value, extreme, abs_tol=1e-9):
-            return extreme
         count = mean * (1 - mean) / variance - 1
-        return (
-            float(betaincinv(mean * count, (1 - mean) * count, probability))
-            if count > 0
-            else extreme
-        )
+        if count <= 0:  # No distribution from 0 to 1 is so wide.
+            return limit
+        return float(betaincinv(mean * count, (1 - mean) * count, probability))
 
-    return Interval(find_bound(0.0, TAIL), find_bound(1.0, 1 - TAIL))
+    lowest, highest = average.extremes
+    return Interval(find_bound(0.0, lowest, TAIL), find_bound(1.0, highest, 1 - TAIL))
 
 
 def bound_amount(average: Average, worst: float) -> Interval:
@@ -115,7 +142,7 @@ def bound_amount(average: Average, worst: float) -> Interval:
     """
     from scipy.special import stdtrit
 
-    sums, weights = average
+    sums, weights, _ = average
     if len(weights) == 1:
         return Interval(0.0, math.inf)
     # Unequal groups are worth fewer equal ones.
@@ -131,7 +158,7 @@ def bound_amount(average: Average, worst: float) -> Interval:
 
 def _add_group(average: Average, value: float) -> tuple[float, float]:
     """Return the average, and its variance, with one more of the largest groups at `value`."""
-    sums, weights = average
+    sums, weights, _ = average
     added = float(weights.max())
     mean = (average.value + added * value) / (1 + added)
     squares = float(np.square(sums - mean * weights).sum()) + (added * (value - mean)) ** 2

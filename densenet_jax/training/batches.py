@@ -135,9 +135,9 @@ def draw_order(rng: np.random.Generator, targets: np.ndarray, balance: bool) -> 
     by_class = order[np.argsort(targets[order], kind="stable")]
     _, starts, sizes = np.unique(targets[by_class], return_index=True, return_counts=True)
     # The classes take turns. No example is repeated before all of its class have had a place.
-    turns, places = np.divmod(rng.permutation(len(order)), len(sizes))
-    classes = rng.permutation(len(sizes))[places]
-    return np.asarray(by_class[starts[classes] + turns % sizes[classes]])
+    turns = rng.permutation(len(order))
+    classes = rng.permutation(len(sizes))[turns % len(sizes)]
+    return np.asarray(by_class[starts[classes] + turns // len(sizes) % sizes[classes]])
 
 
 def choose_stride(plan: Plan, capacity: int) -> int:

@@ -73,6 +73,29 @@ def test_intervals_of_two_classes_cover_the_truth(case):
     assert min(coverage.values()) >= LEAST_COVERAGE, coverage
 
 
+@pytest.mark.parametrize(
+    ("counts", "recalls"),
+    [
+        ([190, 10], [0.99, 0.15]),
+        ([190, 10], [0.7, 0.85]),
+        ([20, 10], [0.9, 0.1]),
+        ([500, 3], [1, 0.6]),
+        ([200, 4, 4, 3, 2], [0.95, 0.8, 0.2, 0.9, 0.5]),
+        ([20, *[1] * 30, *[2] * 30], [0.7] * 61),
+    ],
+)
+def test_the_balanced_accuracy_of_unequal_classes_is_covered(counts, recalls):
+    targets = np.repeat(np.arange(len(counts)), counts)
+
+    def draw(rng):
+        wrong = rng.random(len(targets)) > np.array(recalls)[targets]
+        return Results(1.0 * wrong, (targets + wrong) % len(counts), targets, None, None)
+
+    task = Classification(tuple(map(str, range(len(counts)))))
+    coverage = measure_coverage(task, draw, {"balanced accuracy": np.mean(recalls)})
+    assert min(coverage.values()) >= LEAST_COVERAGE, coverage
+
+
 def test_ignoring_the_groups_would_not_cover():
     def draw(rng):
         return draw_patients(rng, *PATIENTS["eight patients"])._replace(groups=None)
@@ -141,6 +164,14 @@ def test_on_many_examples_the_intervals_are_hardly_wider_than_the_scores_spread(
     for name in find_true_scores(2, 1):
         width = np.mean([run[f"upper {name}"] - run[f"lower {name}"] for run in runs])
         assert width < 1.25 * 3.92 * np.std([run[name] for run in runs]), name
+
+
+def test_a_gap_between_the_classes_does_not_widen_the_balanced_accuracy():
+    targets = np.repeat([0, 1, 1], [3800, 20, 180])
+    found = score_results(TWO, from_margins(np.repeat([-1.0, 1, -1], [3800, 20, 180]), targets))
+    for end in "lower", "upper":
+        expected = (1 + found[f"{end} sensitivity"]) / 2
+        assert found[f"{end} balanced accuracy"] == pytest.approx(expected, abs=0.005)
 
 
 @pytest.mark.parametrize("positive", TWO.names)
