@@ -83,7 +83,7 @@ class Model:
         return Runner(self.network, self.variables, self.normalization, self.devices)
 
     def predict(
-        self, inputs: object, progress: Progress | None = None, *, lengths: str | None = None
+        self, inputs: object, progress: Progress | None = None, **reading: Any
     ) -> np.ndarray:
         """Predict on new inputs.
 
@@ -91,12 +91,12 @@ class Model:
             inputs: An array [examples, *spatial, channels] in the training data's own units, or
                 any number of PIL images or paths to pictures, folders, tables and array files.
             progress: Called with the number of examples done, and their total.
-            lengths: "pad", "cut" or "resample", for signals that the model would refuse.
+            **reading: `lengths`, `axes` or `white_level`, for inputs that the model would refuse.
 
         Returns:
             [examples, task.names]: probabilities, or values in the targets' units.
         """
-        names, raw = self.read(inputs, lengths=lengths)
+        names, raw = self.read(inputs, **reading)
         return self.task.decode(require_finite(self.outputs(raw, progress), names.__getitem__))
 
     def features(self, inputs: object, progress: Progress | None = None) -> np.ndarray:
@@ -161,22 +161,20 @@ class Model:
         """
         export_weights(self.weights, format, path)
 
-    def read(
-        self, inputs: object, notes: list[str] | None = None, lengths: str | None = None
-    ) -> "NamedInputs":
+    def read(self, inputs: object, notes: list[str] | None = None, **reading: Any) -> "NamedInputs":
         """Read inputs as the model's training data was read.
 
         Args:
             inputs: As for `predict`.
             notes: A list to which is added what was skipped or assumed.
-            lengths: As for `predict`.
+            **reading: As for `predict`.
 
         Returns:
             A name for each example, and the raw examples.
         """
         from densenet_jax.data.inputs import read_inputs  # Imports Pillow.
 
-        return read_inputs(inputs, self.weights.data, notes, lengths)
+        return read_inputs(inputs, self.weights.data, notes, **reading)
 
     def outputs(self, raw: Inputs, progress: Progress | None = None) -> np.ndarray:
         """Run the network, without decoding its outputs.

@@ -6,6 +6,8 @@ from densenet_jax.cli import flags
 from densenet_jax.cli.terminal import Meter, note
 from densenet_jax.text import printable
 
+READING = ("lengths", "axes", "white_level")  # What a model may leave open about new inputs.
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments.
@@ -20,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--top-k", type=int, metavar="N", help="list the N likeliest labels (default: 1)")
     add("--features", action="store_true", help="give the features that the head reads")
     add("--heatmaps", metavar="DIR", help="draw each input's class activation map there")
-    flags.add_options(parser, {"lengths": flags.READING_OPTIONS["lengths"]})
+    flags.add_options(parser, {name: flags.READING_OPTIONS[name] for name in READING})
     flags.add_computing(parser)
 
 
@@ -37,7 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.output is not None:  # Loading may mean a download, so check this first.
         check_output(arguments.output, Kind.PREDICTIONS, [arguments.weights, *arguments.inputs])
     model = load(arguments.weights, **flags.read_computing(arguments))
-    options = flags.read(arguments, "output", "top_k", "features", "heatmaps", "lengths")
+    options = flags.read(arguments, "output", "top_k", "features", "heatmaps", *READING)
     with Meter() as meter:
         found = predict(model, arguments.inputs, progress=meter, **options)
     for text in found.notes:

@@ -39,7 +39,10 @@ def read_inputs(
     inputs: Any,
     trained_on: DataDescription,
     notes: list[str] | None = None,
+    *,
     lengths: str | None = None,
+    axes: str | None = None,
+    white_level: float | None = None,
 ) -> NamedInputs:
     """Read whatever a user gives a model to predict on.
 
@@ -49,6 +52,8 @@ def read_inputs(
         trained_on: The description that the model keeps.
         notes: A list to which is added what was skipped or assumed.
         lengths: How to fit signals of another length, in place of the model's own way.
+        axes: The axes of arrays, or of picture files with several pages.
+        white_level: The value of white in pictures of over 8 bits.
 
     Returns:
         The examples, and a name for each.
@@ -57,10 +62,13 @@ def read_inputs(
     items = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
     if not items:
         raise UserError("there is nothing to predict on; give at least one input")
-    request = Request(reading=Reading(lengths=lengths), labelled=False).match_model(trained_on)
+    reading = Reading(lengths=lengths, axes=axes, white_level=white_level)
+    request = Request(reading=reading, labelled=False).match_model(trained_on)
     only_arrays = not any(isinstance(item, str | os.PathLike | Image.Image) for item in items)
     if lengths and len(trained_on.format.shape) != 2:
         raise UserError("--lengths is for signals, and this model takes none: leave it out")
+    if white_level and (only_arrays or not trained_on.format.takes_pictures):
+        raise UserError("--white-level is for picture files, and these are none: leave it out")
     if only_arrays and len({np.shape(item) for item in items}) == 1:
         return _name_rows(read_unlabelled_array(inputs, "the array", request), notes)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -98,8 +99,8 @@ def predict(
     top_k: int | None = None,
     features: bool = False,
     heatmaps: PathLike | None = None,
-    lengths: str | None = None,
     progress: Callable[[str, int, int], None] | None = None,
+    **reading: Any,
 ) -> Predictions:
     """Predict on named inputs, and write a table and heatmaps if they are asked for.
 
@@ -110,8 +111,8 @@ def predict(
         top_k: How many of the likeliest labels to list and draw.
         features: Whether to give the head's inputs in place of its outputs.
         heatmaps: A folder in which to draw each input's activation map.
-        lengths: As for `Model.predict`.
         progress: Called with the activity's name, the examples done, and their total.
+        **reading: As for `Model.predict`.
 
     Returns:
         The predictions, with outputs [inputs, names].
@@ -129,7 +130,7 @@ def predict(
         output = check_output(output, Kind.PREDICTIONS, files)
     folder = None if heatmaps is None else locate(heatmaps)
     notes: list[str] = []
-    names, raw = model.read(inputs, notes, lengths)
+    names, raw = model.read(inputs, notes, **reading)
     if model.weights.data.normalization is None:
         notes.append("the weights hold no input statistics; using those of CIFAR-10")
 

@@ -12,7 +12,12 @@ import numpy as np
 from densenet_jax.data.examples import Examples, RawDataset, Request, list_names
 from densenet_jax.data.readers.name_groups import group_by_names
 from densenet_jax.data.readers.pictures.finding import FoundPictures
-from densenet_jax.data.readers.pictures.naming import find_masks, find_non_classes, find_splits
+from densenet_jax.data.readers.pictures.naming import (
+    MASK_IN_NAME,
+    find_masks,
+    find_non_classes,
+    find_splits,
+)
 from densenet_jax.data.readers.pictures.stream import read_pictures
 from densenet_jax.errors import UserError
 from densenet_jax.files.paths import locate
@@ -212,7 +217,9 @@ class _Layout:
         place, inner = self._root / folder.prefix, [folder[name] for name in names]
         if 2 <= len(folder.below) - len(names) > len(names):
             advice = f"give {_spell_skip(folder.prefix + name for name in names)} to leave them out"
-        elif self._are_parts(folder) and not find_non_classes(inner[0].below) and len(names) > 1:
+        elif (
+            self._are_parts(folder) and len(names) > 1 and not MASK_IN_NAME.search(" ".join(names))
+        ):
             advice = "give --folders parts if the classes are the folders inside them"
         elif len(inner[0].below) > 1:
             advice = f"give --dataset {shlex.quote(str(self._root / inner[0].prefix))}"
@@ -238,7 +245,8 @@ class _Layout:
         inner = [folder[name] for name in folder.below]
         every = {name for part in inner for name in part.below}
         alike = sum(part.below.keys() == every and not part.loose for part in inner)
-        return len(every) > 1 and len(inner) > 1 and 2 * alike > len(inner)
+        may_be_classes = len(every) > 1 and len(find_non_classes(every)) < len(every)
+        return may_be_classes and len(inner) > 1 and 2 * alike > len(inner)
 
 
 def _spell_skip(patterns: Iterable[str]) -> str:
