@@ -7,6 +7,7 @@ import nibabel
 import numpy as np
 import pydicom
 import pytest
+import safetensors.numpy
 import tifffile
 from PIL import Image
 
@@ -52,7 +53,9 @@ def pretrained(tmp_path):
     """Weights with ImageNet's preprocessing, which have only seen 8-bit pictures."""
     path = tmp_path / "pretrained.safetensors"
     dn.Model(random_model(TINY_PRETRAINED, (32, 32, 3))).export(path, "torch")
-    return dn.load(path, task="classification")
+    safetensors.numpy.save_file(safetensors.numpy.load_file(path), path)  # Drops our description.
+    (tmp_path / "config.json").write_text('{"pretrained_cfg": {}, "label_names": ["x", "y", "z"]}')
+    return dn.load(path)
 
 
 @pytest.mark.parametrize(
