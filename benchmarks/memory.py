@@ -56,7 +56,7 @@ CASES = {
     "pictures-wrn": MemoryCase((32, 32, 3), 128, "--model wrn-16-8"),
     "volumes-small-stem": MemoryCase((64, 64, 64, 1), 2, "--model densenet --blocks 4,4"),
     "volumes-wrn": MemoryCase((64, 64, 64, 1), 2, "--model wrn-10-2"),
-    "volumes-standard": MemoryCase((96, 96, 96, 1), 2, formulation="standard"),
+    "pictures-standard": MemoryCase((256, 256, 3), 8, formulation="standard"),
 }
 
 
