@@ -39,7 +39,7 @@ def _require_same_reading(given: Dataset, format: InputFormat) -> None:
     own = given.format
     differing = []
     # Two arrays may well differ in their axes, but the same columns must be folded alike.
-    if own.columns and format.columns and own.row_axes != format.row_axes:
+    if own.columns and format.columns and own.axes != format.axes:
         differing.append("axes")
     if own.stretch != format.stretch and own.lengths:
         differing.append("lengths")

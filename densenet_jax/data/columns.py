@@ -63,20 +63,41 @@ def are_features(inputs: Inputs, format: InputFormat) -> bool:
     width = format.shape[0]
     if width < FEWEST_STEPS:
         return True
-    count = max(FEWEST_SAMPLED, SAMPLE_VALUES // width)
-    rows = np.random.default_rng(0).permutation(len(inputs))[:count]
+    rows = sample_rows(len(inputs), width)
     # Of a long signal only the middle is taken, since its ends may be silence.
     start = max(0, width - MOST_COLUMNS_SAMPLED) // 2
     middle = slice(start, start + MOST_COLUMNS_SAMPLED)
     values = read(inputs, rows)[:, middle, 0].astype(np.float64)
-    if _are_in_order(values):
+    if are_in_order(values):
         return False
     words = {re.sub(r"[\W\d_]", "", name) for name in format.columns}
     return width < MANY_COLUMNS or len(words) > width / 2 or _sizes_jump(values)
 
 
-def _are_in_order(values: np.ndarray) -> bool:
-    """Tell whether neighbouring columns of [examples, columns] are alike, as a signal's are."""
+def sample_rows(count: int, width: int) -> np.ndarray:
+    """Choose the rows that the rules look at.
+
+    Args:
+        count: The number of rows.
+        width: The number of columns.
+
+    Returns:
+        The positions of a fixed random sample.
+    """
+    return np.random.default_rng(0).permutation(count)[
+        : max(FEWEST_SAMPLED, SAMPLE_VALUES // width)
+    ]
+
+
+def are_in_order(values: np.ndarray) -> bool:
+    """Tell whether neighbouring columns are alike, as a signal's are.
+
+    Args:
+        values: [examples, columns].
+
+    Returns:
+        Whether they share a scale, and differ much less than any two columns do.
+    """
     spreads = values.std(0)
     spreads[spreads == 0] = 1
     # Related features may be correlated with their neighbours too, but their scales differ.

@@ -19,14 +19,13 @@ class InputFormat:
     interpolation: Literal["bicubic", "bilinear"] = "bicubic"
     columns: tuple[str, ...] = ()  # A table's input columns in order, if it had a header.
     target_columns: tuple[str, ...] = ()  # A table's target columns, by name or number.
-    input_numbers: tuple[int, ...] = ()  # The input columns of a table without a header, from 1.
+    # The columns of a table without a header that are neither inputs nor targets, from 1.
+    skipped_columns: tuple[int, ...] = ()
     # The column, or the pattern on file names, that gave the groups. "none" says there are none.
     group_column: str = ""
     split_column: str = ""  # The column that said train, val or test.
     picture_column: str = ""  # The column that named the pictures.
-    # The shape and the axes that a table's row is folded into, such as (3, 50) and "CL".
-    row_shape: tuple[int, ...] = ()
-    row_axes: str = ""
+    picture_dir: str = ""  # Where `--picture-dir` was, seen from the table's folder.
     stretch: bool = False  # Whether series of any length are resampled to `shape`.
     pixels: bool = True  # Whether the values are on the pictures' scale of 0 to 255.
     pad: bool = False  # Whether shorter series are padded to `shape`.

@@ -11,7 +11,6 @@ from typing import Any, TypeGuard
 
 from densenet_jax.data.aligning import align_dataset
 from densenet_jax.data.assembling import assemble_dataset, change_task, make_split, restore_labels
-from densenet_jax.data.columns import have_same_names
 from densenet_jax.data.dataset import Dataset, Split
 from densenet_jax.data.description import DataDescription, InputFormat
 from densenet_jax.data.examples import RawDataset, Request
@@ -254,12 +253,7 @@ def _read_for_training(stored: _StoredData, format: InputFormat | None) -> RawDa
         return stored.read(Request())
     if format.takes_pictures:
         return stored.read(Request(earlier=format).match_format(format))
-    # Only reading a table shows whether it has the weights' columns in another order.
-    raw = stored.read(Request(earlier=format))
-    columns = raw.format.columns
-    if columns != format.columns and have_same_names(columns, format.columns):
-        return stored.read(Request().match_format(format))
-    return raw
+    return stored.read(Request(earlier=format))
 
 
 def _open_split(given: object, role: str, dataset: Dataset) -> Split:

@@ -1,233 +1,402 @@
-"""Tables with one example a row: numbers (CSV, TSV, UCR text), or lists of picture files."""
+"""Reading a table with one example a row: numbers (CSV, TSV, UCR text), or names of pictures.
 
-import re
-from collections import Counter
+Each column gets one use, in this order: picture, target, split, group, input. The others are listed
+as unused. docs/tables.md gives the rules.
+"""
+
+import math
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import islice
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from densenet_jax.data.columns import normalize_name
-from densenet_jax.data.examples import Examples, RawDataset, Request, is_picture, list_names
-from densenet_jax.data.readers.cells import SAMPLE_ROWS, Table, read_table, stack_labels
-from densenet_jax.data.readers.series import SeriesBuffer, strip_padding
-from densenet_jax.data.targets import MISSING, parse_number
+from densenet_jax.data.description import InputFormat
+from densenet_jax.data.examples import Examples, RawDataset, Request, list_names
+from densenet_jax.data.readers.cells import Table, read_table, stack_labels
+from densenet_jax.data.readers.name_groups import group_by_names
+from densenet_jax.data.readers.tables import groups
+from densenet_jax.data.readers.tables.grid import Grid
+from densenet_jax.data.readers.tables.groups import NONE
+from densenet_jax.data.readers.tables.inputs import (
+    BESIDE,
+    MOST_COLUMNS_JUDGED,
+    Layout,
+    Selection,
+    align_with_weights,
+    choose_layout,
+    holds_steps,
+    is_id,
+    list_edges,
+    select_columns,
+)
+from densenet_jax.data.readers.tables.listing import find_picture_column, locate_pictures
+from densenet_jax.data.readers.tables.names import Meaning, read_meaning
+from densenet_jax.data.readers.tables.numbers import read_numbers
+from densenet_jax.data.readers.tables.order import refuse_log
+from densenet_jax.data.readers.tables.targets import (
+    TARGET_NAMES,
+    UCR_NAME,
+    find_named_targets,
+    infer_target,
+)
 from densenet_jax.errors import UserError
-from densenet_jax.files.paths import locate
 
-TARGET_NAMES = ("label", "class", "target")
-# Columns with these names are no inputs. A row number would give away the class in a sorted table.
-IDENTIFIER = re.compile(r"|index|unnamed: 0|(.*[ _])?id")
-WORD_OR_DATE = re.compile(r"[^\W\d]|\d+([-/.])\d+\1\d\d+($|[ T])|\d+[- ][^\W\d]{3,}[- ]\d\d")
-UCR_NAME = re.compile(r".*_(TRAIN|TEST)")
+MOST_NAMED = 20  # Unused columns in one note.
+
+
+@dataclass
+class _Uses:
+    """What each column of a table is used for. It is filled in as that is decided."""
+
+    picture: int | None
+    targets: list[int]
+    split: int | None = None
+    group: int | None = None
+    inputs: list[int] = field(default_factory=list)
+    reasons: dict[int, str] = field(default_factory=dict)  # As in `Layout`.
+
+    @property
+    def taken(self) -> set[int]:
+        """The columns that have a use so far."""
+        single = (self.picture, self.split, self.group)
+        return {*self.targets, *self.inputs, *(c for c in single if c is not None)}
 
 
 def read_tabular(path: Path, request: Request) -> RawDataset:
-    """Read a table, and decide which of its columns are inputs and which are targets.
+    """Read a table, and decide what each of its columns means.
 
     Args:
         path: The file.
         request: How to read it.
 
     Returns:
-        Its rows, as the split "train".
+        Its rows, as the split "train" unless a column says otherwise.
     """
-    columns = request.format.columns if request.format else ()
-    table = read_table(path, (*TARGET_NAMES, *request.target, *request.usual_target, *columns))
-    sample = [cells for _, cells in islice(table.read_full_rows(), SAMPLE_ROWS)]
-    files = [column for column, cell in enumerate(sample[0]) if is_picture(cell)]
-    targets = _choose_targets(table, request, sample, files)
-    target_columns = tuple(table.names[column] for column in targets)
-    group = _choose_group(table, request)
-    if files:
-        raw = _read_picture_list(table, request, files, targets)
-    else:
-        raw = _read_signals(
-            table, request, _choose_inputs(table, request, sample, targets + group), targets
-        )
-    raw = _add_groups(raw, table, group)
-    notes = [f"{path}: skipped {table.title_lines} title line(s)"] if table.title_lines else []
-    if targets and not table.header and target_columns != request.usual_target:
-        notes.append(f"{path} has no header; the target is column {', '.join(target_columns)}")
-    return replace(
-        raw,
-        format=replace(raw.format, target_columns=target_columns),
-        target_names=target_columns if table.header else (),
-        notes=(*notes, *raw.notes),
-    )
+    reading, known = request.reading, request.format or request.earlier
+    said = [name for name in (reading.group, reading.split) if name and name != NONE]
+    names = (*TARGET_NAMES, *request.target, *request.usual_target, *said, *(reading.inputs or ()))
+    table = read_table(path, (*names, *(known.columns if known else ())))
+    if not table.header and (reading.lengths or (known and known.lengths)):
+        table = replace(table, width=max(len(cells) for _, cells in table.read_rows()))
+    picture = find_picture_column(table, request)
+    if picture is not None and reading.picture_dir is None and not request.target:
+        # If the pictures are missing, that is said before the target is asked for.
+        locate_pictures(table, [cells[picture] for cells in table.sample], request)
+    targets = find_named_targets(table, request, picture is not None)
+    grid = Grid(table, _list_text_columns(table, said, picture, targets))
+    uses = _Uses(picture, [infer_target(grid, request, picture)] if targets is None else targets)
+    if request.labelled:
+        uses.split = _choose_split(grid, request, uses)
+        uses.group = _choose_group(grid, request, uses)
+    read = _read_numbers if picture is None else _read_pictures
+    return _describe(read(grid, request, uses), grid, request, uses)
 
 
-def _choose_group(table: Table, request: Request) -> list[int]:
-    said = request.reading.group
+def _list_text_columns(
+    table: Table, said: list[str], picture: int | None, targets: list[int] | None
+) -> set[int]:
+    """Return the columns whose spelling will probably be needed."""
+    ends = list_edges(range(table.width), MOST_COLUMNS_JUDGED) if table.header else ()
+    ids = [c for c in ends if read_meaning(table.names[c]) in (Meaning.PERSON, Meaning.PART)]
+    first = int(picture == 0 and table.width > 1)
+    columns = (*ids, *table.find_columns(said), picture, *([first] if targets is None else targets))
+    return {column for column in columns if column is not None}
+
+
+def _get_stored_format(request: Request) -> InputFormat | None:
+    """Return the format that this table has to follow, which training data does not."""
+    return None if request.chooses_format else request.format
+
+
+def _list_free_columns(grid: Grid, request: Request, uses: _Uses) -> list[int]:
+    """Return the columns that may be ids or splits: no target, and no input by anyone's word."""
+    stored, taken = _get_stored_format(request), uses.taken
+    named = (*(request.reading.inputs or ()), *(stored.columns if stored else ()))
+    inputs = set(grid.table.find_columns(named))
+    free = [c for c in range(grid.table.width) if c not in taken and c not in inputs]
+    ends = set(list_edges(free, MOST_COLUMNS_JUDGED))
+    return [column for column in free if column in ends or grid.holds_words(column)]
+
+
+def _choose_split(grid: Grid, request: Request, uses: _Uses) -> int | None:
+    said, stored = request.reading.split, _get_stored_format(request)
+    remembered = stored.split_column if stored else ""
+    if (said or remembered) == NONE or request.labels_apart:
+        return None
     if said:
-        return [] if said == "none" else _require_columns(table, [said], "check --group")
-    usual = ("patient_id", "patient id", "subject_id", "lesion_id")
-    return [column for column in _find_columns(table, usual) if column is not None][:1]
+        return _require_unused(grid, said, "--split", uses)
+    if remembered and (column := grid.table.find_columns([remembered])[0]) is not None:
+        return column
+    if request.held_out:  # The user has said that the whole file is for testing.
+        return None
+    return groups.find_split(grid, _list_free_columns(grid, request, uses), request.chooses_format)
 
 
-def _add_groups(raw: RawDataset, table: Table, group: list[int]) -> RawDataset:
-    if not group:
-        return raw
-    groups = np.array([cells[group[0]] for _, cells in table.read_full_rows()])
-    return replace(
-        raw,
-        splits={"train": replace(raw.splits["train"], groups=groups)},
-        format=replace(raw.format, group_column=table.names[group[0]]),
-        obeys=raw.obeys | {"group"},
-    )
+def _choose_group(grid: Grid, request: Request, uses: _Uses) -> int | None:
+    said, stored = request.reading.group, _get_stored_format(request)
+    name = said or (stored.group_column if stored else "")
+    if name == NONE or request.reading.groups is not None:
+        return None
+    if name and (column := grid.table.find_columns([name])[0]) is not None:
+        return column if column == uses.picture else _require_unused(grid, name, "--group", uses)
+    if said and uses.picture is not None:
+        return None  # It is a pattern on the pictures' names.
+    if said and not request.held_out:
+        return _require_unused(grid, said, "--group", uses)
+    free = _list_free_columns(grid, request, uses)
+    return groups.find_plain_group(grid, free, request.chooses_format)
 
 
-def _find_columns(table: Table, wanted: Sequence[str]) -> list[int | None]:
-    """Return the position of each wanted name in any letter case, or None where it is missing."""
-    if not wanted:
-        return []
-    exact = {name: column for column, name in enumerate(table.names)}
-    alike = {key: column for column, key in enumerate(table.keys)}
-    exact_counts, alike_counts = Counter(table.names), Counter(table.keys)
-    for name in wanted:
-        if (exact_counts[name] or alike_counts[normalize_name(name)]) > 1:
-            raise UserError(f"{table.path} has several columns named {name!r}; rename them")
-    return [exact.get(name, alike.get(normalize_name(name))) for name in wanted]
-
-
-def _require_columns(table: Table, wanted: Sequence[str], remedy: str) -> list[int]:
-    found = _find_columns(table, wanted)
-    if missing := [name for name, column in zip(wanted, found, strict=True) if column is None]:
+def _require_unused(grid: Grid, name: str, flag: str, uses: _Uses) -> int:
+    (column,) = grid.table.require_columns([name], f"check {flag}")
+    if column in uses.taken:
         raise UserError(
-            f"{table.path} has no column {list_names(missing)} "
-            f"(it has {list_names(table.names)}); {remedy}"
+            f"{grid.path}: column {name!r} has another use; give {flag} a different one"
         )
-    return [column for column in found if column is not None]
+    return column
 
 
-def _choose_targets(
-    table: Table, request: Request, sample: list[list[str]], files: list[int]
+def _find_possible_groups(
+    grid: Grid, request: Request, uses: _Uses, layout: Layout | None
 ) -> list[int]:
-    """Return the target columns. `files` are the columns that name pictures.
-
-    The user's choice comes first, then the model's, then a column with a name such as `label`,
-    then the first column of a table without a header.
-    """
-    if request.labels_apart:
+    """Refuse a column that may name groups. After `--group none`, return such columns instead."""
+    reading = request.reading
+    if uses.group is not None or reading.group not in (None, NONE) or reading.groups is not None:
         return []
-    usual = [column for column in _find_columns(table, request.usual_target) if column is not None]
-    if request.target:
-        chosen = _require_columns(table, request.target, "check --target")
-        return usual if sorted(usual) == sorted(chosen) else chosen  # Keep the model's order.
-    if not request.labelled and (files or _has_only_inputs(table, request, sample)):
-        return []
-    if usual and (len(usual) == len(request.usual_target) or not request.labelled):
-        return usual
-    if table.header:
-        named = [column for column in _find_columns(table, TARGET_NAMES) if column is not None]
-        if len(named) == 1 or not request.labelled:
-            return named
+    free, features = _list_free_columns(grid, request, uses), []
+    if layout and layout.is_signal:
+        steps = set(layout.columns)
+        free = [column for column in free if column not in steps]
+    elif layout:
+        features = layout.columns
+    possible = groups.find_possible_groups(grid, free, uses.targets, features)
+    # The user's own split has settled which rows stay apart.
+    if reading.group is None and uses.split is None:
+        groups.refuse_possible_groups(grid, possible)
+    return possible
+
+
+def _read_numbers(grid: Grid, request: Request, uses: _Uses) -> RawDataset:
+    stored = _get_stored_format(request)
+    selection = select_columns(grid.table, request.reading.inputs)
+    notes: tuple[str, ...] = ()
+    if stored:
+        layout = Layout(_follow_format(grid, request, uses, stored, selection))
+    else:
+        layout, notes = _choose_inputs(grid, request, uses, selection)
+    if not layout.columns:
+        left_out = f" (it has {grid.name_columns(list(layout.reasons))})" * bool(layout.reasons)
         raise UserError(
-            f"{table.path}: name the target column with --target; "
-            f"its {table.width} columns run from {table.header[0]!r} to {table.header[-1]!r}"
+            f"{grid.path} has no columns of measurements beside the target{left_out}; name the "
+            "inputs with --inputs, and the folder of any pictures with --picture-dir"
         )
-    if request.format and request.format.columns:
+    named = uses.taken & (set(layout.columns) | selection.named)
+    if leaked := sorted(named - {uses.split, uses.group}):
         raise UserError(
-            f"{table.path} has no header, unlike the training table, so its target cannot be "
-            "told from its inputs; add the header"
+            f"{grid.path}: {grid.name_columns(leaked)} is an input; choose another --target"
         )
-    first = 1 if files == [0] else 0
-    if first < table.width and _holds_classes(sample, first):
-        return [first]
-    raise UserError(
-        f"{table.path} has no header and its first column holds no classes; give the target "
-        f"column's number with --target (the last is {table.width})"
-    )
-
-
-def _holds_classes(sample: list[list[str]], column: int) -> bool:
-    """Tell whether a column holds only words and whole numbers."""
-    return all((parse_number(cells[column]) or 0) % 1 == 0 for cells in sample)
-
-
-def _has_only_inputs(table: Table, request: Request, sample: list[list[str]]) -> bool:
-    """Tell whether a table to predict on has neither a header nor a target."""
-    if table.header or request.format is None:
-        return False
-    if request.format.lengths:
-        return not _holds_classes(sample, 0)
-    return table.width <= request.format.shape[0]
+    uses.inputs, uses.reasons = layout.columns, layout.reasons
+    raw = read_numbers(grid, layout, request)
+    format = raw.format
+    if grid.table.header and not format.columns:  # A model keeps its own spelling of the names.
+        names = [grid.names[column] for column in layout.columns]
+        grid.table.find_columns(names)  # This refuses a name that two columns have.
+        format = replace(format, columns=tuple(names))
+    elif not stored:
+        others = sorted({*range(grid.table.width)} - {*layout.columns, *uses.targets})
+        format = replace(format, skipped_columns=tuple(column + 1 for column in others))
+    splits = _make_splits(grid, request, uses, raw.splits["train"])
+    return replace(raw, splits=splits, format=format, notes=(*raw.notes, *notes))
 
 
 def _choose_inputs(
-    table: Table, request: Request, sample: list[list[str]], targets: list[int]
+    grid: Grid, request: Request, uses: _Uses, selection: Selection
+) -> tuple[Layout, tuple[str, ...]]:
+    """Choose the inputs of training data, and refuse a table that could give a false score."""
+    table, reading, earlier = grid.table, request.reading, request.earlier
+    if not table.header:
+        selection = replace(selection, columns=sorted(selection.columns))
+        if UCR_NAME.fullmatch(grid.path.stem) or reading.lengths:
+            return Layout([c for c in selection.columns if c not in uses.taken], True), ()
+    layout = choose_layout(
+        grid, selection, uses.targets, uses.taken | _find_splits(grid, selection)
+    )
+    if reading.input_shape and layout.columns:
+        layout = _fit_input_shape(layout, reading.input_shape, bool(reading.inputs))
+    if not layout.columns:
+        return layout, ()
+    if reading.group is None and reading.groups is None and not holds_steps(grid, layout):
+        refuse_log(grid, layout.columns, uses.targets)
+    if ids := set(_find_possible_groups(grid, request, uses, layout)) & set(layout.columns):
+        columns = [column for column in layout.columns if column not in ids]
+        layout = replace(
+            layout, columns=columns, reasons=layout.reasons | dict.fromkeys(ids, "an id")
+        )
+    theirs = earlier.columns if earlier and table.header else ()
+    found = table.find_columns(theirs)
+    if doubtful := [c for c in layout.doubtful if c not in ids and c not in found]:
+        name, others = grid.names[doubtful[0]], ",".join(reading.inputs or "*")
+        raise UserError(
+            f"{grid.path}: column {name!r} runs like a counter or a clock, and may give the target "
+            f"away; give --inputs '{others},!{name}' to leave it out, or --inputs "
+            f"'{others},{name}' if it is a measurement"
+        )
+    if not (earlier and theirs):
+        return layout, ()
+    shared = [column for column in found if column is not None and column not in uses.taken]
+    is_longer = layout.is_signal and len(layout.columns) > len(theirs)
+    if len(shared) == len(theirs) and not is_longer and not reading.inputs:
+        return replace(
+            layout, columns=shared, input_shape=earlier.input_shape, axes=earlier.axes
+        ), ()
+    columns, notes = align_with_weights(grid, layout.columns, theirs, bool(reading.inputs))
+    if len(columns) == len(theirs):
+        layout = replace(layout, input_shape=earlier.input_shape, axes=earlier.axes)
+    return replace(layout, columns=columns), notes
+
+
+def _find_splits(grid: Grid, selection: Selection) -> set[int]:
+    """Return the columns that may be splits, which are no inputs even after `--split none`."""
+    columns = [
+        c for c in list_edges(selection.columns, MOST_COLUMNS_JUDGED) if c not in selection.named
+    ]
+    return set(groups.find_possible_splits(grid, columns))
+
+
+def _fit_input_shape(layout: Layout, shape: Sequence[int], listed: bool) -> Layout:
+    """Put the columns back into the file's order, since `--input-shape` speaks of that."""
+    columns = layout.columns
+    beside = [column for column, reason in layout.reasons.items() if reason == BESIDE]
+    if len(columns) + len(beside) == math.prod(shape):
+        columns = [*columns, *beside]
+    return replace(layout, columns=columns if listed else sorted(columns), is_signal=True)
+
+
+def _follow_format(
+    grid: Grid, request: Request, uses: _Uses, format: InputFormat, selection: Selection
 ) -> list[int]:
-    """Return the input columns: the model's in its order, or else all that hold measurements."""
-    if table.header and request.format and request.format.columns:
-        inputs = _require_columns(table, request.format.columns, "the training data had it")
-        if leaked := [table.header[column] for column in sorted({*targets} & {*inputs})]:
+    """Return the columns that a model, or the training data, has for its inputs."""
+    table, count = grid.table, math.prod(format.shape)
+    if table.header and format.columns:
+        columns = table.require_columns(format.columns, "the training data had it")
+        if others := sorted({*columns} - {*selection.columns} | selection.named - {*columns}):
             raise UserError(
-                f"{table.path}: {list_names(leaked)} is an input; choose another --target"
+                f"--inputs differs from the model's columns in {grid.name_columns(others)}; "
+                "leave it out, since the model knows them"
             )
-        return inputs
-    inputs = sorted({*range(table.width)} - {*targets})
+        return columns
+    free = [column for column in selection.columns if column not in uses.taken]
     if table.header:
-        names = [table.header[column] for column in inputs if _is_input(table, column, sample)]
-        inputs = _require_columns(table, names, "rename it")
-    if not inputs:
-        raise UserError(f"{table.path} has no columns of numbers beside the target")
-    return inputs
+        columns = [c for c in free if not grid.holds_words(c) and not is_id(grid, c)]
+        if len(columns) == count:
+            return columns
+        return choose_layout(grid, selection, uses.targets, uses.taken).columns
+    if format.skipped_columns and (uses.targets or table.width != count):
+        width = count + len(format.skipped_columns) + len(format.target_columns)
+        if table.width != width and not format.lengths and not request.labels_apart:
+            raise UserError(
+                f"{grid.path} has {table.width} columns and no header; give the {width} columns of "
+                f"the training table, or to predict just its {count} inputs"
+            )
+        return [column for column in free if column + 1 not in format.skipped_columns]
+    return free
 
 
-def _is_input(table: Table, column: int, sample: list[list[str]]) -> bool:
-    """Tell a column of measurements, even mistyped ones, from identifiers, remarks and dates."""
-    if IDENTIFIER.fullmatch(table.keys[column]):
-        return False
-    cells = (row[column] for row in sample if row[column].lower() not in MISSING)
-    first = next(cells, None)
-    return first is None or not (WORD_OR_DATE.match(first) and all(map(WORD_OR_DATE.match, cells)))
-
-
-def _read_signals(
-    table: Table, request: Request, inputs: list[int], targets: list[int]
-) -> RawDataset:
-    columns = tuple(table.names[column] for column in inputs)
-    # The UCR archive pads its shorter series with NaN.
-    stretch = request.format and request.format.lengths
-    padded = not table.header and (stretch or UCR_NAME.fullmatch(table.path.stem))
-    series, labels = SeriesBuffer(table.path, columns), []
-    for line, cells in table.read_full_rows():
-        values = [cells[column] for column in inputs]
-        series.add(line, [strip_padding(values) if padded else values])
-        labels += [cells[column] for column in targets]
-    lines = series.lines
-    array, format, notes = series.stack(request)
-    if table.header and not format.columns:  # A model keeps its own spelling of the names.
-        format = replace(format, columns=columns)
-    used = {*inputs, *targets}
-    if unused := [name for column, name in enumerate(table.names) if column not in used]:
-        notes = (*notes, f"{table.path}: columns not used: {list_names(unused)}")
-    examples = Examples(str(table.path), array, stack_labels(labels, table.path, lines), rows=lines)
-    return RawDataset({"train": examples}, format, notes=notes, series=bool(padded))
-
-
-def _read_picture_list(
-    table: Table, request: Request, files: list[int], targets: list[int]
-) -> RawDataset:
+def _read_pictures(grid: Grid, request: Request, uses: _Uses) -> RawDataset:
     from densenet_jax.data.readers.pictures.stream import read_pictures  # Imports Pillow.
 
-    if len(files) > 1:
-        names = [table.names[column] for column in files]
-        raise UserError(f"{table.path} lists pictures in the columns {list_names(names)}; keep one")
-    folder = locate(table.path.parent).path
-    paths, labels, lines = [], [], []
-    for line, cells in table.read_full_rows():
-        if not cells[files[0]]:
-            raise UserError(f"{table.path}, row {line} names no picture; add one or remove the row")
-        paths.append(str(folder / cells[files[0]].replace("\\", "/")))
-        labels += [cells[column] for column in targets]
-        lines.append(line)
-    examples = Examples(
-        str(table.path),
-        np.array(paths, object),
-        stack_labels(labels, table.path, lines),
-        rows=lines,
+    assert uses.picture is not None
+    names = grid.read_text(uses.picture)
+    if "" in names:
+        line = grid.lines[names.index("")]
+        raise UserError(f"{grid.path}, row {line} names no picture; add one or remove the row")
+    paths, folder = locate_pictures(grid.table, names, request)
+    if request.chooses_format:
+        _find_possible_groups(grid, request, uses, None)
+    examples = Examples(str(grid.path), np.array(paths, object), np.empty(0))
+    splits = _make_splits(grid, request, uses, examples)
+    raw = read_pictures(splits, request)
+    raw = replace(raw, files=tuple(paths), obeys=raw.obeys | {"picture_dir"})
+    if request.chooses_format:
+        name = grid.names[uses.picture]
+        raw = replace(raw, format=replace(raw.format, picture_column=name, picture_dir=folder))
+    if folder and request.reading.picture_dir is None:
+        raw = raw.add_note(f"the pictures of {grid.path} are in {grid.path.parent / folder}")
+    if uses.group is not None:
+        return raw
+    name_at = {line: x.replace("\\", "/") for line, x in zip(grid.lines, names, strict=True)}
+    by_split = {role: [name_at[line] for line in part.rows or ()] for role, part in splits.items()}
+    return group_by_names(raw, by_split, request)
+
+
+def _make_splits(
+    grid: Grid, request: Request, uses: _Uses, examples: Examples
+) -> dict[str, Examples]:
+    """Give all rows their labels and groups, and share them out as any split column says."""
+    cells = [cell for row in zip(*map(grid.read_text, uses.targets), strict=True) for cell in row]
+    labels = stack_labels(cells, grid.path, grid.lines)
+    ids = None if uses.group is None else groups.read_groups(grid, uses.group)
+    roles = {} if uses.split is None else groups.read_split(grid, uses.split)
+    if uses.split is not None and "train" not in roles and request.chooses_format:
+        raise UserError(
+            f"{grid.path}: no row says train in column {grid.names[uses.split]!r}; mark some, or "
+            "give --split none"
+        )
+    if "train" not in roles or len(roles) == 1:
+        return {"train": replace(examples, labels=labels, rows=grid.lines, groups=ids)}
+    return {
+        role: Examples(
+            examples.origin if role == "train" else f"{examples.origin} ({role} rows)",
+            examples.inputs[rows],
+            labels[rows],
+            rows=[grid.lines[row] for row in rows],
+            groups=None if ids is None else ids[rows],
+        )
+        for role, rows in roles.items()
+    }
+
+
+def _describe(raw: RawDataset, grid: Grid, request: Request, uses: _Uses) -> RawDataset:
+    """Record the columns' uses in the format, and tell the user of them."""
+    table, path, reading = grid.table, grid.path, request.reading
+    targets = tuple(grid.names[column] for column in uses.targets)
+    format = replace(raw.format, target_columns=targets)
+    notes = [f"{path}: skipped {table.title_lines} title line(s)"] if table.title_lines else []
+    if targets and not table.header and targets != request.usual_target:
+        notes.append(f"{path} has no header; the target is column {', '.join(targets)}")
+    notes += raw.notes
+    group = split = ""
+    if uses.split is not None:
+        split = grid.names[uses.split]
+        sizes = ", ".join(f"{len(part.labels):,} {role}" for role, part in raw.splits.items())
+        notes.append(f"{path}: column {split!r} splits the rows: {sizes} (see --split)")
+    if uses.group is not None:
+        group, count = grid.names[uses.group], grid.read_codes(uses.group).distinct
+        notes.append(
+            f"{path}: the rows are grouped by {group!r}, and each of its {count:,} groups stays "
+            "on one side of every split that is made (see --group)"
+        )
+    if request.chooses_format:
+        group = group or (format.group_column if uses.picture is not None else reading.group or "")
+        format = replace(format, group_column=group, split_column=split or reading.split or "")
+    taken = uses.taken
+    unused = [column for column in range(table.width) if column not in taken]
+    if unused := [c for c in unused if grid.names[c] or not grid.holds_words(c)]:
+        notes.append(f"{path}: columns not used: {_list_unused(grid, unused, uses.reasons)}")
+    return replace(
+        raw,
+        format=format,
+        target_names=targets if table.header else (),
+        notes=tuple(notes),
+        obeys=raw.obeys | {"inputs", "group", "split"},
     )
-    return replace(read_pictures({"train": examples}, request), files=tuple(paths))
+
+
+def _list_unused(grid: Grid, columns: list[int], reasons: dict[int, str]) -> str:
+    """List unused columns. Those of numbers come first, each with the reason."""
+    shown = [column for column in columns if column in reasons][:MOST_NAMED]
+    others = [grid.names[column] for column in columns if column not in shown]
+    parts = [f"{grid.names[column]!r} ({reasons[column]})" for column in shown]
+    parts += [list_names(others, MOST_NAMED)] if others else []
+    return ", ".join(parts) + "; naming a column in --inputs makes it an input" * bool(shown)
