@@ -89,5 +89,5 @@ def test_a_table_is_read_in_the_order_of_the_loaded_weights_columns(write):
     trained_on = describe(load_dataset(write("old.csv", "a,b,label\n1,2,x\n3,4,y\n")))
     same = open_data(write("new.csv", "B,a,label\n2,1,u\n4,3,v\n"), trained_on=trained_on)
     assert (same.train.inputs.ravel().tolist(), same.task.names) == ([1, 2, 3, 4], ("u", "v"))
-    other = open_data(write("other.csv", "c,a,label\n2,1,u\n4,3,v\n"), trained_on=trained_on)
-    assert other.format.columns == ("c", "a")
+    with pytest.raises(UserError, match="no column 'b'"):
+        open_data(write("other.csv", "c,a,label\n2,1,u\n4,3,v\n"), trained_on=trained_on)

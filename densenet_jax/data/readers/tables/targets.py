@@ -89,6 +89,9 @@ def infer_target(grid: Grid, request: Request, picture: int | None) -> int:
             return first
     elif not rivals and _holds_classes(grid, first, True):
         return first
+    elif not (rivals or request.chooses_format) and is_discrete(grid, first):
+        if grid.read_codes(first).distinct == 1:  # A few new rows may well be of one class.
+            return first
     # Whichever column is the target, a log or a bad cell would be refused next, so it is now.
     numbers = [column for column in columns if not grid.holds_words(column)]
     possible = [first] * _holds_classes(grid, first, True) + rivals
