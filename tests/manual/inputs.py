@@ -36,6 +36,10 @@ def write_signals(path):
     np.savetxt(path, rows, delimiter=",", header=header, comments="")
 
 
+def write_log(path):
+    path.write_text("x,y,z,label\n" + "".join(f"1,2,{step},walk\n" for step in range(100)))
+
+
 def write_weights(path, classes=CLASSES):
     dn.Model(random_model(TINY, SHAPE, Classification(classes))).save(path)
 
@@ -53,6 +57,7 @@ INPUTS = {
     r"\w+\.(jpe?g|png)": write_picture,
     r"\w*photos/|new/|PATH|NEW|LABELLED": write_folder,
     r"(signals|new)\.csv": write_signals,
+    r"log\.csv": write_log,
     r"(errors|other)\.npz": write_history,
     r"model\.npz": write_weights,
     r"(model\.checkpoint|cifar)\.npz": partial(write_weights, classes=CIFAR10_CLASSES),

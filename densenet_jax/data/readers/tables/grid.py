@@ -195,7 +195,7 @@ class Grid:
             more = ", ..." * (len(rows) > MOST_ROWS_NAMED)
             fault += f", and {len(rows):,} rows in all have such cells (rows {first}{more})"
             remedy = "mend them or remove those rows"
-        faulty = [columns[position] for position in np.flatnonzero(bad.any(0))]
+        faulty = [columns[position] for position in np.flatnonzero(bad.any(0)).tolist()]
         if len(faulty) <= MOST_ROWS_NAMED and len(faulty) < len(columns):
             without = ",".join(f"!{self.names[each]}" for each in faulty)
             remedy += f", or leave the column out with --inputs '*,{without}'"

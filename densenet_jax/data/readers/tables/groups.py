@@ -102,7 +102,7 @@ def find_possible_groups(
             continue
         if grid.meanings[column] in ID_MEANINGS:
             is_possible = repeats >= max(2, FEWEST_REPEATS * len(grid))
-            is_possible &= codes.distinct > 2 or grid.meanings[column] is not Meaning.UNIT
+            is_possible &= codes.distinct > 2 or grid.meanings[column] is Meaning.IDENTIFIER
         elif codes.distinct < FEWEST_GROUPS or 5 * repeats < len(grid):
             is_possible = False
         else:
@@ -196,7 +196,7 @@ def _is_erratic(keys: Codes, outcome: Codes, in_blocks: bool) -> bool:
     """Tell whether numbered rows stand in blocks, or the target goes up and down as they rise."""
     moves = np.sign(np.diff(_look_up(keys, outcome)))
     turns = np.count_nonzero(np.diff(moves[moves != 0]))
-    return in_blocks or turns >= max(3, keys.distinct / 5)
+    return bool(in_blocks or turns >= max(3, keys.distinct / 5))
 
 
 def read_groups(grid: Grid, column: int) -> np.ndarray:
@@ -284,7 +284,7 @@ def _list_roles(grid: Grid, column: int) -> list[str | None]:
     """Return the split that each row names, or None. Under `is_test`, a 1 stands for test."""
     cells = grid.read_text(column)
     meant = ROLES.get(_spell(grid.names[column]).removeprefix("is"))
-    roles = {}
+    roles: dict[str, str | None] = {}
     for cell in set(cells):
         truth = TRUTH.get(cell.lower(), {"0": 0, "1": 1}.get(cell.removesuffix(".0")))
         if meant and truth is not None:

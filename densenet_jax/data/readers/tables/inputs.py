@@ -284,7 +284,7 @@ def align_with_weights(
     is_run = (len(set(map(make_stem, x))) == 1 and len(x) >= FEWEST_STEPS for x in (ours, theirs))
     if (missing or len(ours) > len(theirs)) and all(is_run):
         shared = [(i, column) for i, column in enumerate(found) if column is not None]
-        if len(ours) != len(theirs) or all(columns[i] == column for i, column in shared):
+        if all(columns[i : i + 1] == [column] for i, column in shared):
             return columns, (
                 f"{grid.path}: the steps {ours[0]!r} to {ours[-1]!r} are taken in order, in place "
                 f"of the weights' {theirs[0]!r} to {theirs[-1]!r}",

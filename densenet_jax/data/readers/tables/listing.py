@@ -199,6 +199,18 @@ def _search(folder: Path, names: Sequence[str], sample: Sequence[str]) -> list[s
     return paths if any(found) else []
 
 
+def _list_pictures(folder: Path) -> Iterator[str]:
+    """Yield the pictures in a folder at any depth, also through links, but none that is hidden."""
+    seen = set()
+    for parent, below, files in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            below.clear()
+            continue
+        seen.add(real)
+        below[:] = sorted(name for name in below if name[0] != ".")
+        yield from (f"{parent}{os.sep}{x}" for x in sorted(files) if x[0] != "." and is_picture(x))
+
+
 def _strip_ending(name: str) -> str:
     return name.rpartition(".")[0]
 
@@ -218,11 +230,9 @@ class _Index:
     """
 
     def __init__(self, folder: Path) -> None:
-        from densenet_jax.data.readers.pictures.folders import find_pictures  # Imports Pillow.
-
         self._whole: dict[str, list[str]] = {}  # By the path below the folder.
         self._tails: dict[str, list[str]] = {}  # By the last parts of that path.
-        for file in find_pictures(folder, []):
+        for file in _list_pictures(folder):
             path = file.removeprefix(str(folder)).replace(os.sep, "/").lstrip("/")
             for spelling in path, _strip_ending(path):
                 self._whole.setdefault(spelling, []).append(file)

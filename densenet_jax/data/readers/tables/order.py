@@ -151,7 +151,8 @@ def _ticks(grid: Grid, column: int) -> bool:
     if np.mean(steps > 0) < 0.9:
         return False
     usual = np.median(steps)
-    if not named and usual == 1 and (steps > 0).all() and values[0] < EPOCH_SECONDS[0]:
+    counts_up = usual < 10 and (steps > 0).all() and grid.holds_whole_numbers(column)
+    if not named and counts_up and values[0] < EPOCH_SECONDS[0]:
         return False  # The rows of any table may be numbered.
     slack = 0.5 if named or values[0] > EPOCH_SECONDS[0] else 0.05
     return bool(np.mean(np.abs(steps - usual) <= slack * usual) >= 0.7)

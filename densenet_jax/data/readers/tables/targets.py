@@ -84,14 +84,14 @@ def infer_target(grid: Grid, request: Request, picture: int | None) -> int:
     others = columns[1:] if width < NARROW else [columns[1], last]
     rivals = [column for column in others if _holds_classes(grid, column, column == last)]
     is_archive = UCR_NAME.fullmatch(grid.path.stem) is not None
+    is_constant = is_discrete(grid, first) and grid.read_codes(first).distinct == 1
     if is_archive or len(columns) == 1:
         if is_discrete(grid, first) and (not rivals or _holds_classes(grid, first, True)):
             return first
     elif not rivals and _holds_classes(grid, first, True):
         return first
-    elif not (rivals or request.chooses_format) and is_discrete(grid, first):
-        if grid.read_codes(first).distinct == 1:  # A few new rows may well be of one class.
-            return first
+    elif not (rivals or request.chooses_format) and is_constant:
+        return first  # A few new rows may well be of one class.
     # Whichever column is the target, a log or a bad cell would be refused next, so it is now.
     numbers = [column for column in columns if not grid.holds_words(column)]
     possible = [first] * _holds_classes(grid, first, True) + rivals
