@@ -83,6 +83,18 @@ def count_digits(size: float, spread: float, least: int) -> int:
     return min(17, max(least, least + shared, whole if whole <= 17 else 0))
 
 
+def value_text(value: float) -> str:
+    """Spell a lone value.
+
+    Args:
+        value: A finite number.
+
+    Returns:
+        Six significant digits, or all those before the point.
+    """
+    return f"{value:.{count_digits(value, abs(value), 6)}g}"
+
+
 def range_text(low: float, high: float) -> str:
     """Spell a range, with enough digits to show its width.
 

@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from densenet_jax.data.columns import are_features, have_same_names, normalize_name
-from densenet_jax.data.dataset import Augmentation, Dataset, Split
+from densenet_jax.data.dataset import Augmentation, Dataset, SourceRows, Split
 from densenet_jax.data.examples import Examples, RawDataset
 from densenet_jax.data.named.papers import find_paper_set
 from densenet_jax.data.named.registry import NAMED
@@ -61,7 +63,10 @@ def make_split(examples: Examples, task: Task, shape: tuple[int, ...]) -> Split:
             f"{examples.origin} has examples of shape {examples.inputs.shape[1:]} but the "
             f"training examples are {shape}; make them alike"
         )
-    return Split(examples.inputs, make_targets(task, examples), examples.groups)
+    targets = make_targets(task, examples)
+    numbers = np.arange(len(targets)) if examples.rows is None else np.asarray(examples.rows)
+    source_rows = SourceRows(examples.origin, numbers)
+    return Split(examples.inputs, targets, examples.groups, source_rows=source_rows)
 
 
 def change_task(dataset: Dataset, task: Task) -> Dataset:

@@ -84,6 +84,17 @@ def read(inputs: Inputs, indices: np.ndarray, seeds: np.ndarray | None = None) -
 
 
 @dataclass(frozen=True, eq=False)
+class SourceRows:
+    """Where a split's examples were read, so that a message can name one after any selection."""
+
+    origin: str  # What messages call the file or array.
+    numbers: np.ndarray  # [examples]: each one's line in a text file, or else its position.
+
+    def __getitem__(self, indices: np.ndarray) -> "SourceRows":
+        return SourceRows(self.origin, self.numbers[indices])
+
+
+@dataclass(frozen=True, eq=False)
 class Split:
     """The training, validation or test examples. Indexing it with positions selects some."""
 
@@ -96,6 +107,7 @@ class Split:
     # values. A place stands for its position in a named set or a source with random transforms.
     digests: np.ndarray | None = None
     places: np.ndarray | None = None
+    source_rows: SourceRows | None = None  # None for a split that was not read from a source.
 
     def __len__(self) -> int:
         return len(self.targets)

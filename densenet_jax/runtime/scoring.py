@@ -67,6 +67,8 @@ def collect_results(
     losses, answers, margins = [], [], []
 
     def name_row(row: int) -> str:
+        if source := split.source_rows:
+            return f"{source.origin}, row {source.numbers[rows[row]]}"
         return f"{role} example {rows[row] + 1:,} of {count:,}"
 
     for rows in np.array_split(np.arange(count), chunks):

@@ -115,8 +115,7 @@ class Passes:
         Returns:
             The model with its thresholds.
         """
-        task, split = weights.data.task, self.plan.dataset.validation
-        assert split is not None
+        task, split = weights.data.task, thresholds.select_threshold_data(self.plan.dataset)
         scaling = self.plan.make_model(weights).normalization
         compute_outputs = self._prepare_network("choosing the threshold", weights, split, scaling)
         with self.allow_interruption():

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from densenet_jax.data.dataset import Dataset
+from densenet_jax.data.dataset import Dataset, Split
+from densenet_jax.data.leaks.clusters import repeats_by_chance
 from densenet_jax.errors import UserError
 from densenet_jax.tasks import DEFAULT_THRESHOLD, Classification, MultiLabel, Task
 from densenet_jax.training.options import Options
-from densenet_jax.training.saving.identity import digest_split
 
 MOST_LABELS_NAMED = 5
 
@@ -63,6 +63,27 @@ def plan_task(dataset: Dataset, options: Options, notes: list[str]) -> Task:
     return task
 
 
+def select_threshold_data(dataset: Dataset) -> Split:
+    """Pick the examples that thresholds are chosen on.
+
+    Args:
+        dataset: The data of a run that validates.
+
+    Returns:
+        The validation examples, without any that is also a test example.
+    """
+    validation, test = dataset.validation, dataset.test
+    assert validation is not None  # `Options` has turned validation on.
+    if test is None or test.digests is None or validation.digests is None:
+        return validation
+    shared = np.isin(validation.digests, test.digests)
+    # In a table of a few coarse columns, separate cases are equal. The very same rows never are.
+    is_test = shared.all() and np.array_equal(validation.digests, test.digests)
+    if not shared.any() or (not is_test and repeats_by_chance(dataset.train)):
+        return validation
+    return validation[np.flatnonzero(~shared)]
+
+
 def choose_thresholds(task: Task, predictions: np.ndarray, targets: np.ndarray) -> Task:
     """Choose the thresholds that give the best balanced accuracy on validation data.
 
@@ -99,9 +120,8 @@ def _choose_threshold(probabilities: np.ndarray, truth: np.ndarray) -> float:
 
 def _check_validation_data(dataset: Dataset, task: Task) -> str:
     """Refuse validation data that no threshold may be chosen on. Return a note on the choice."""
-    validation, test = dataset.validation, dataset.test
-    assert validation is not None  # `Options` has turned validation on.
-    if test and len(test) == len(validation) and digest_split(test) == digest_split(validation):
+    validation = select_threshold_data(dataset)
+    if not validation:
         raise UserError(
             "--threshold auto never chooses on test data, and the validation data is the test "
             "data: give other validation data or none, or give --threshold a number"
@@ -114,6 +134,7 @@ def _check_validation_data(dataset: Dataset, task: Task) -> str:
             "validation examples lack one of the two: give --threshold a number, such as 0.5"
         )
     note = f"the threshold will be chosen on the {len(validation):,} validation examples"
+    note += " that are not test examples too" * (validation is not dataset.validation)
     if isinstance(task, Classification):
         positives = np.count_nonzero(targets == task.positive_index)
         return f"{note}, of which {positives:,} are positive"

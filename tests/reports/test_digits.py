@@ -11,7 +11,7 @@ import densenet_jax as dn
 from densenet_jax.data.dataset import Split
 from densenet_jax.runtime.scoring import collect_scores
 from densenet_jax.tasks import Classification, MultiLabel, Regression
-from densenet_jax.text import range_text
+from densenet_jax.text import range_text, value_text
 from tests.reports.reading import numbers, read_csv
 from tests.weights.models import PETS, random_model
 
@@ -57,6 +57,11 @@ def test_a_range_shows_its_width(low, high, text):
     assert range_text(low, high) == text
 
 
+def test_a_lone_value_keeps_all_digits_before_the_point():
+    spelled = map(value_text, (1700000123.4, 0.123456789, 1e-9, 0.0))
+    assert [*spelled] == ["1700000123", "0.123457", "1e-09", "0"]
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize(
     ("task", "targets"),
@@ -71,6 +76,14 @@ def test_no_score_is_computed_from_an_output_that_is_not_finite(task, targets, v
     outputs[3, 1] = value
     with pytest.raises(dn.UserError, match="example 4 of 5: the model gives no finite output"):
         collect_scores(task, Split(outputs, targets), outputs.__getitem__)
+
+
+def test_the_refusal_names_the_line_of_the_file_after_any_selection(tmp_path):
+    rows = [f"{i % 2},{i}.5,{i * 7 % 5}.25" for i in (3, 8, 1, 6, 9, 2)]
+    (tmp_path / "a.csv").write_text("\n".join(["label,width,height", *rows]))
+    data, outputs = dn.load_dataset(tmp_path / "a.csv"), np.array([[0, 0], [np.nan, 0]], np.float32)
+    with pytest.raises(dn.UserError, match=r"a\.csv, row 6: the model gives no finite output"):
+        collect_scores(data.task, data.train[np.array([1, 4])], outputs.__getitem__)
 
 
 def test_a_loss_that_overflows_is_refused():

@@ -190,7 +190,17 @@ def test_options_that_do_not_fit_the_data_are_refused(targets, options, cause):
 def test_validation_data_that_is_the_test_data_chooses_no_threshold():
     x, y = make_rare(50, 1)
     with pytest.raises(dn.UserError, match="never chooses on test data"):
-        tiny.fit(make_rare(100, 0), val=(x, y), test=(x, y), threshold="auto")
+        tiny.fit(make_rare(100, 0), val=(x[:40], y[:40]), test=(x[::-1], y[::-1]), threshold="auto")
+
+
+def test_validation_examples_that_are_test_examples_do_not_sway_the_threshold():
+    (x, y), test = make_rare(100, 2), make_rare(200, 1)
+    mixed = np.concatenate([x, test[0]]), np.concatenate([y, test[1]])
+    first, second = (
+        tiny.fit(make_rare(400, 0), val=each, test=test, threshold="auto")
+        for each in ((x, y), mixed)
+    )
+    assert first.model.task.threshold == second.model.task.threshold
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from densenet_jax.reports.figures.style import (
     style,
     write,
 )
+from densenet_jax.text import value_text
 
 MOST_CHANNELS = 12  # The most channels of a signal that are drawn.
 SIDE = 2.0  # The side of an image, in inches.
@@ -160,7 +161,7 @@ def _draw_bars(
         axes.barh(range(count), values[shown], color=TINTS((values[shown] > 0) * 1.0))
         axes.axvline(0, color=INK, linewidth=0.5)
         axes.set(xlim=1.05 * np.array(color.get_clim()), ylim=(count - 0.4, -0.6))
-        labels = [f"{shorten(names[index], 22)} = {features[index]:.6g}" for index in shown]
+        labels = [f"{shorten(names[index], 22)} = {value_text(features[index])}" for index in shown]
         set_tick_labels(axes.yaxis, labels, FONT_SIZE - 1)
         axes.locator_params("x", nbins=5)
     return figure, panels
