@@ -19,6 +19,7 @@ NOT_RUN = {
     r"--distributed|--coordinator|join_hosts": "it needs several hosts",
     r"tfds:|\.pth\b": "it needs a download that has no stand-in here",
     r"torchvision": "torchvision is no dependency",
+    r"nibabel": "the tests of pictures run it on scanner files",
 }
 
 
