@@ -191,7 +191,8 @@ class _Layout:
             return "give a CSV file that lists the pictures and their labels"
         table = min(tables, key=lambda x: ("train" not in x.lower(), "submission" in x.lower()))
         path, folder = (shlex.quote(str(each)) for each in (self._root / table, self._root))
-        return f"give the table of their labels, as in --dataset {path} --picture-dir {folder}"
+        flags = f"--dataset {path} --picture-dir {folder} --target COLUMN"
+        return f"give the table of their labels, as in {flags}"
 
     def _refuse_unlabelled(self, folders: dict[str, _Folder]) -> None:
         """Refuse a split such as `val/images/`, whose labels are somewhere else."""
