@@ -99,6 +99,15 @@ def test_a_possible_id_is_asked_about(save, inputs, name, values):
     assert open_test_data(path, describe(grouped)).train.groups is not None
 
 
+def test_an_id_at_the_start_of_each_name_is_asked_about(save):
+    names = [f"voice_S{row // 6:02}_{row % 6}" for row in COUNT]
+    path = save({"name": names, "label": COUNT // 6 % 2} | make_features())
+    grouped, apart = (load_dataset(path, **x) for x in refuse(path, "share their start"))
+    for dataset in grouped, open_test_data(path, describe(grouped)):
+        assert dataset.train.groups.tolist() == [name[:9] for name in names]
+    assert apart.train.groups is None
+
+
 def test_categories_and_whole_features_are_no_groups(save):
     level = np.random.default_rng(3).integers(0, 15, ROWS)
     numbers = {"level": level, "patient": MIXED, "lesion": draw(ROWS, seed=4), "lipid": level % 4}
@@ -164,6 +173,7 @@ def test_a_doubtful_split_is_asked_about(save):
         ("wann", 1_700_000_000 + COUNT**3),
         ("wann", 1_700_000_000_000 + 1000 * COUNT**3),
         ("wann", 20240101 + COUNT // 20 * 100 + COUNT % 20),
+        ("visit_date", 45_000 + COUNT // 3),
         ("Time", COUNT**3 / 7),
     ],
 )

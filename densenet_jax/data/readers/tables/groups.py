@@ -8,6 +8,7 @@ import numpy as np
 
 from densenet_jax.data.readers.tables.grid import Codes, Grid
 from densenet_jax.data.readers.tables.names import ID_MEANINGS, Meaning, split_words
+from densenet_jax.data.readers.tables.order import DATE_OR_TIME
 from densenet_jax.data.targets import MISSING, TRUTH
 from densenet_jax.errors import UserError
 
@@ -15,6 +16,7 @@ NONE = "none"  # What `--group` and `--split` take for no column.
 FEWEST_GROUPS = 5  # A column with fewer values, and a name that says nothing, is a category.
 FEWEST_REPEATS = 0.05  # The share of rows that must repeat an id before it is asked about.
 CODE = re.compile(r"\D*[^\W\d].*\d.*|\d+[-_]?[^\W\d].*")  # Letters and digits, as in `P07`.
+START = "(.+)[-_./]"  # All of a name but its last part, as `S01` of `S01_3`.
 ROLES = {
     **dict.fromkeys(("train", "training", "trn", "tr"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "publictest"), "validation"),
@@ -135,6 +137,33 @@ def refuse_possible_groups(grid: Grid, columns: Sequence[int]) -> None:
         raise _ask_for_group(grid, columns)
 
 
+def refuse_shared_starts(grid: Grid, columns: Sequence[int], targets: Sequence[int]) -> None:
+    """Ask about a column of names such as `S01_3`, if their starts give the target away.
+
+    Args:
+        grid: The table.
+        columns: The columns to look at.
+        targets: The target columns.
+    """
+    outcome, start = _combine_codes(grid, targets), re.compile(START)
+    for column in columns:
+        if not outcome or not grid.holds_words(column):
+            continue
+        cells = grid.read_text(column)
+        if not all(map(start.match, cells)) or DATE_OR_TIME.match(cells[0]):
+            continue
+        starts, values = np.unique(read_groups(grid, column, START), return_inverse=True)
+        codes = Codes(values, len(starts))
+        if codes.distinct >= max(FEWEST_GROUPS, outcome.distinct + 1) and _gives_away(
+            codes, outcome
+        ):
+            raise UserError(
+                f"{grid.path}: names such as {cells[0]!r} share their start, which may be one "
+                f"patient or recording; give --group '{grid.names[column]}:{START}' to keep the "
+                "rows of each on one side of the split, or --group none"
+            )
+
+
 def _ask_for_group(grid: Grid, columns: Sequence[int]) -> UserError:
     first = columns[0]
     also = f" (so may {grid.name_columns(columns[1:])})" if columns[1:] else ""
@@ -199,17 +228,26 @@ def _is_erratic(keys: Codes, outcome: Codes, in_blocks: bool) -> bool:
     return bool(in_blocks or turns >= max(3, keys.distinct / 5))
 
 
-def read_groups(grid: Grid, column: int) -> np.ndarray:
+def read_groups(grid: Grid, column: int, pattern: str = "") -> np.ndarray:
     """Read the group of each row, and refuse rows that name none.
 
     Args:
         grid: The table.
         column: The group column.
+        pattern: A regular expression that finds the group in a cell, if it is not the whole cell.
 
     Returns:
         Text [rows]. Patient `7.0` of one file is patient `7` of another.
     """
     cells = grid.read_text(column)
+    if pattern:
+        try:
+            matches = map(re.compile(pattern).search, cells)
+        except re.error as error:
+            raise UserError(
+                f"{pattern!r} is no regular expression ({error}); check --group"
+            ) from error
+        cells = ["/".join(filter(None, x.groups() or [x[0]])) if x else "" for x in matches]
     if blank := [row for row, cell in enumerate(cells) if cell.lower() in MISSING]:
         raise UserError(
             f"{grid.path}, row {grid.lines[blank[0]]}: column {grid.names[column]!r} names no "

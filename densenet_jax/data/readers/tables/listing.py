@@ -10,6 +10,7 @@ from pathlib import Path
 
 from densenet_jax.data.examples import Request, is_picture, list_names
 from densenet_jax.data.readers.cells import Table, is_number
+from densenet_jax.data.readers.pictures.finding import FoundPictures
 from densenet_jax.data.readers.tables.inputs import select_columns
 from densenet_jax.data.readers.tables.names import (
     ID_MEANINGS,
@@ -199,18 +200,6 @@ def _search(folder: Path, names: Sequence[str], sample: Sequence[str]) -> list[s
     return paths if any(found) else []
 
 
-def _list_pictures(folder: Path) -> Iterator[str]:
-    """Yield the pictures in a folder at any depth, also through links, but none that is hidden."""
-    seen = set()
-    for parent, below, files in os.walk(folder, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:
-            below.clear()
-            continue
-        seen.add(real)
-        below[:] = sorted(name for name in below if name[0] != ".")
-        yield from (f"{parent}{os.sep}{x}" for x in sorted(files) if x[0] != "." and is_picture(x))
-
-
 def _strip_ending(name: str) -> str:
     return name.rpartition(".")[0]
 
@@ -232,8 +221,8 @@ class _Index:
     def __init__(self, folder: Path) -> None:
         self._whole: dict[str, list[str]] = {}  # By the path below the folder.
         self._tails: dict[str, list[str]] = {}  # By the last parts of that path.
-        for file in _list_pictures(folder):
-            path = file.removeprefix(str(folder)).replace(os.sep, "/").lstrip("/")
+        for path in FoundPictures(folder).names:
+            file = str(folder / path)
             for spelling in path, _strip_ending(path):
                 self._whole.setdefault(spelling, []).append(file)
                 for tail in _list_tails(spelling):

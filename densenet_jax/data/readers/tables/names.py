@@ -32,7 +32,7 @@ IDENTIFIER = re.compile(
 ID_WITH_DIGITS = re.compile(r"unnamed: [\d.]+|level_0|.*[ _]id", re.IGNORECASE)
 CLOCK = re.compile(
     r"(?:unix|epoch|posix|utc|system|elapsed)?(?:time|date|datetime)(?:utc|s|sec|seconds|[mnu]s)?"
-    r"|.*timestamp.*|epoch|(?:created|updated|recorded)(?:at|on)"
+    r"|.*timestamp.*|.* date(?:time)?|date .*|epoch|(?:created|updated|recorded)(?:at|on)"
 )
 TICK = re.compile(
     r"(?:.* )?(?:t|ts|time|date|step|timestep|frame|tick|cycles?|sec|seconds?|millis)(?: .*)?"

@@ -53,6 +53,7 @@ class _Uses:
     targets: list[int]
     split: int | None = None
     group: int | None = None
+    group_pattern: str = ""  # What finds the group within a cell of that column, if anything.
     inputs: list[int] = field(default_factory=list)
     reasons: dict[int, str] = field(default_factory=dict)  # As in `Layout`.
 
@@ -140,6 +141,10 @@ def _choose_group(grid: Grid, request: Request, uses: _Uses) -> int | None:
         return None
     if name and (column := grid.table.find_columns([name])[0]) is not None:
         return column if column == uses.picture else _require_unused(grid, name, "--group", uses)
+    head, _, pattern = name.partition(":")
+    if pattern and (column := grid.table.find_columns([head])[0]) is not None:
+        uses.group_pattern = pattern
+        return column
     if said and uses.picture is not None:
         return None  # It is a pattern on the pictures' names.
     if said and not request.held_out:
@@ -174,6 +179,7 @@ def _find_possible_groups(
     # The user's own split has settled which rows stay apart.
     if reading.group is None and uses.split is None:
         groups.refuse_possible_groups(grid, possible)
+        groups.refuse_shared_starts(grid, free if layout else [], uses.targets)
     return possible
 
 
@@ -336,7 +342,7 @@ def _make_splits(
     """Give all rows their labels and groups, and share them out as any split column says."""
     cells = [cell for row in zip(*map(grid.read_text, uses.targets), strict=True) for cell in row]
     labels = stack_labels(cells, grid.path, grid.lines)
-    ids = None if uses.group is None else groups.read_groups(grid, uses.group)
+    ids = None if uses.group is None else groups.read_groups(grid, uses.group, uses.group_pattern)
     roles = {} if uses.split is None else groups.read_split(grid, uses.split)
     if uses.split is not None and "train" not in roles and request.chooses_format:
         raise UserError(
@@ -372,7 +378,8 @@ def _describe(raw: RawDataset, grid: Grid, request: Request, uses: _Uses) -> Raw
         sizes = ", ".join(f"{len(part.labels):,} {role}" for role, part in raw.splits.items())
         notes.append(f"{path}: column {split!r} splits the rows: {sizes} (see --split)")
     if uses.group is not None:
-        group, count = grid.names[uses.group], grid.read_codes(uses.group).distinct
+        group = grid.names[uses.group] + f":{uses.group_pattern}" * bool(uses.group_pattern)
+        count = len({x for part in raw.splits.values() for x in np.asarray(part.groups).tolist()})
         notes.append(
             f"{path}: the rows are grouped by {group!r}, and each of its {count:,} groups stays "
             "on one side of every split that is made (see --group)"
