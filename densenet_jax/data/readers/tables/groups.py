@@ -107,6 +107,11 @@ def find_possible_groups(
             is_possible &= codes.distinct > 2 or grid.meanings[column] is Meaning.IDENTIFIER
         elif codes.distinct < FEWEST_GROUPS or 5 * repeats < len(grid):
             is_possible = False
+        elif grid.meanings[column] is Meaning.CLOCK:
+            # A day may be a session, but any day gives the target away in a sorted table.
+            is_possible = bool(
+                outcome and _gives_away(codes, outcome) and _is_erratic(codes, outcome, False)
+            )
         else:
             in_blocks = np.count_nonzero(np.diff(codes.values)) + 1 == codes.distinct
             coded = words and CODE.fullmatch(grid.read_text(column)[0]) is not None
