@@ -88,7 +88,9 @@ def find_recordings(folder: Path) -> Found:
     arrays = [file for file in files if file.suffix.lower() == ".npy"]
     texts = [file for file in files if file.suffix.lower() in TEXT_ENDINGS]
     recordings = []
-    for _, group in groupby(max(texts, arrays, key=len), lambda file: file.parent):
+    for _, group in groupby(
+        arrays if len(arrays) > len(texts) else texts, lambda file: file.parent
+    ):
         neighbours = [file for file in group if file.is_file()]
         endings = Counter(file.suffix.lower() for file in neighbours)
         recordings += [
