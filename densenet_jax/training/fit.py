@@ -183,15 +183,6 @@ def _read_model(model: object, has_weights: bool) -> Architecture | ModelRequest
     return model
 
 
-<<<<<<< HEAD
-=======
-def _load(weights: Model | PathLike | None) -> tuple[Weights | None, PathLike | None]:
-    """The weights to train further, and their file if they come from one."""
-    if isinstance(weights, Model):
-        return weights.weights, None
-    return (None, None) if weights is None else (load_weights(weights), weights)
-
-
 def _connect_hosts(plan: Plan, outputs: Outputs) -> Plan:
     """Return the plan with the devices of all hosts, once these are known to agree on it."""
     plan = replace(plan, mesh=agree_on_mesh(plan.mesh))
@@ -201,7 +192,6 @@ def _connect_hosts(plan: Plan, outputs: Outputs) -> Plan:
     return plan
 
 
->>>>>>> 6cef4c9 (Keep groups, copies and known examples out of every score)
 def _require_hosts_agree(plan: Plan) -> None:
     description = [plan.settings, plan.fingerprints, len(plan.mesh.local_devices)]
     digests = hosts.gather(list(digest_json(description).encode()))
