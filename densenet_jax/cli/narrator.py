@@ -12,6 +12,7 @@ from typing_extensions import override
 from densenet_jax.cli.terminal import Meter, note, print_metrics, print_scores
 from densenet_jax.data.dataset import Dataset
 from densenet_jax.runtime import hosts
+from densenet_jax.tasks import Metrics
 from densenet_jax.text import metric_text, printable, range_text, shape_text
 from densenet_jax.training.fit import Run
 from densenet_jax.training.history import History
@@ -59,20 +60,48 @@ class Narrator(Observer):
         )
         print_metrics(dict(zip(history.columns, history.errors[-1], strict=True)))
 
+    @override
+    def fold_began(self, plan: Plan) -> None:
+        self._plan = plan
+        part = "Final model" if plan.fold is None else f"Fold {plan.fold + 1}/{plan.options.folds}"
+        print(f"{part}: {len(plan.dataset.train):,} training examples", flush=True)
+
+    @override
+    def fold_ended(self, fold: int, scores: Metrics) -> None:
+        print(self._describe_fold(fold, scores), flush=True)
+
     def print_results(self, run: Run) -> None:
         """Print the final scores, beside those of always guessing.
 
         Args:
             run: As `fit` returned it.
         """
-        if not run.test:
+        plan = self._plan.parent or self._plan
+        task, targets = plan.start.data.task, plan.dataset.train.targets
+
+        def describe_guess(baseline: Metrics) -> str:
+            guess = "majority class" if task.kind == "classification" else "mean"
+            return f"{metric_text(task.headline, baseline[task.headline])} (always the {guess})"
+
+        if plan.folds:
+            print("Cross-validation:")
+            for fold, scores in enumerate(run.folds):
+                print(self._describe_fold(fold, scores))
+            print(f"Pooled over {plan.folds.count} folds:")
+            guessed = task.baseline(targets, targets[plan.folds.numbers >= 0])
+            # A script that reads the `test` lines must find them once.
+            prefix = "pooled " if run.test else "test "
+            print_scores(run.cross_validation, task, describe_guess(guessed), prefix)
+        if run.test:
+            print("Final results:")
+            print_scores(run.test, task, describe_guess(run.baseline))
+        elif not plan.folds:
             self.note("there is no test data, so there are no final results")
-            return
-        print("Final results:")
-        task = self._plan.start.data.task
-        guess = "majority class" if task.kind == "classification" else "mean"
-        score = metric_text(task.headline, run.baseline[task.headline])
-        print_scores(run.test, task, f"{score} (always the {guess})")
+
+    def _describe_fold(self, fold: int, scores: Metrics) -> str:
+        name = self._plan.dataset.task.headline
+        score = metric_text(name, scores[name])
+        return f"  fold {fold + 1} {name}:\t{score} ({scores['examples']:,} examples)"
 
     def _would_flood(self) -> bool:
         """Whether to skip this epoch, since hundreds of short ones would fill a terminal."""

@@ -37,7 +37,9 @@ def print_metrics(metrics: Mapping[str, float], prefix: str = "") -> None:
         _print_line(prefix + name, metric_text(name, value))
 
 
-def print_scores(metrics: Mapping[str, float], task: "Task", baseline: str = "") -> None:
+def print_scores(
+    metrics: Mapping[str, float], task: "Task", baseline: str = "", prefix: str = "test "
+) -> None:
     """Print final scores, and then their intervals. A score's line thus ends in its value.
 
     Args:
@@ -45,6 +47,7 @@ def print_scores(metrics: Mapping[str, float], task: "Task", baseline: str = "")
         task: That of the model, which names the positive class.
         baseline: What `train` says of always guessing. Its scores then begin with the loss, as the
             original's do, and not with the count.
+        prefix: What to put before each score's name.
     """
     hidden = (
         "lower ",
@@ -54,7 +57,7 @@ def print_scores(metrics: Mapping[str, float], task: "Task", baseline: str = "")
         "groups",
         *["examples"] * bool(baseline),
     )
-    print_metrics({name: x for name, x in metrics.items() if not name.startswith(hidden)}, "test ")
+    print_metrics({name: x for name, x in metrics.items() if not name.startswith(hidden)}, prefix)
     for label, name in _name_positive_class(metrics, task).items():
         _print_line(label, name)
     print_metrics({name: x for name, x in metrics.items() if name.startswith("threshold")})

@@ -5,6 +5,8 @@ import argparse
 from densenet_jax.cli import flags
 from densenet_jax.cli.terminal import Meter
 
+TEST_FRACTION = 0.2
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's flags.
@@ -18,7 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_options(data, flags.select(group="data"))
     add = data.add_argument
     add("--validate-test", action="store_const", dest="validate", const="test", help="on test data")
-    parser.set_defaults(test_fraction=0.2)
 
     training = parser.add_argument_group("training", "Defaults follow the recipe.")
     flags.add_options(training, flags.select(group="training"))
@@ -49,6 +50,8 @@ def run(arguments: argparse.Namespace) -> None:
     from densenet_jax.training.defaults import ModelRequest
     from densenet_jax.training.fit import fit
 
+    if arguments.test_fraction is None and arguments.folds is None:  # Folds test every example.
+        arguments.test_fraction = TEST_FRACTION
     cluster = flags.read(arguments, "coordinator", "hosts", "host_index")
     joins = arguments.distributed or cluster
     if joins:

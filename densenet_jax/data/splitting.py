@@ -49,15 +49,44 @@ class Splitting:
     score_all: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """How a run's training examples are dealt for cross-validation."""
+
+    count: int
+    numbers: np.ndarray  # The fold of each example, from 0, or -1 for one that is never scored.
+    groups: np.ndarray | None  # For the intervals: as `Split.groups`, with copies as one group.
+
+    def select(self, train: Split, fold: int) -> Split:
+        """Select what one fold is tested on.
+
+        Args:
+            train: The run's training examples.
+            fold: Its number.
+
+        Returns:
+            The fold's own examples.
+        """
+        return replace(train, groups=self.groups)[np.flatnonzero(self.numbers == fold)]
+
+    def list_others(self, fold: int) -> np.ndarray:
+        """List what one fold trains on.
+
+        Args:
+            fold: Its number.
+
+        Returns:
+            The positions of the examples that are not its own.
+        """
+        return np.flatnonzero(self.numbers != fold)
+
+
 class Division(NamedTuple):
     """A data set as a run uses it."""
 
     dataset: Dataset  # It has validation data only if the run validates.
     seen: Seen  # The record of its training examples.
-    # For cross-validation: the fold of each training example, or -1 for one that is never scored,
-    # and the group of each for the intervals, if there are groups or copies.
-    folds: np.ndarray | None = None
-    fold_groups: np.ndarray | None = None
+    folds: Folds | None
 
 
 def divide(dataset: Dataset, asked: Splitting, earlier: Sequence[Seen] = ()) -> Division:
@@ -112,9 +141,9 @@ def divide(dataset: Dataset, asked: Splitting, earlier: Sequence[Seen] = ()) -> 
         test = group_copies(test, joins_copies)
     if asked.validate == "test" and not (validation := test):
         raise UserError(f"{dataset.name} has no test data to validate on: use --validate")
-    folds = pool.deal(asked.folds, joins_copies, asked.score_all) if asked.folds else (None, None)
+    folds = pool.deal(asked.folds, joins_copies, asked.score_all) if asked.folds else None
     splits = {"train": pool.split, "test": test, "validation": validation}
-    return Division(replace(dataset, notes=(*dataset.notes, *notes), **splits), seen, *folds)
+    return Division(replace(dataset, notes=(*dataset.notes, *notes), **splits), seen, folds)
 
 
 def choose_within_limit(dataset: Dataset, split: Split, limit: int | None, seed: int) -> np.ndarray:
@@ -233,9 +262,7 @@ class _Pool:
             return self._take(np.arange(size) >= size - count)
         return self._hold_out(count, leaves_some, "leave out --validate")
 
-    def deal(
-        self, folds: int, joins_copies: bool, score_all: bool
-    ) -> tuple[np.ndarray, np.ndarray | None]:
+    def deal(self, folds: int, joins_copies: bool, score_all: bool) -> Folds:
         """Deal the examples that are left into folds.
 
         Args:
@@ -244,7 +271,7 @@ class _Pool:
             score_all: As for `protect`.
 
         Returns:
-            `Division.folds` and `Division.fold_groups`.
+            The folds.
         """
         split, clusters = self.split, self._number_clusters()
         free = np.bincount(clusters, self._known) == 0
@@ -265,7 +292,7 @@ class _Pool:
                 self.notes.append(
                     f"{parted.sum():,} examples recur in several folds: none is scored"
                 )
-        return dealt, group_copies(split, joins_copies).groups
+        return Folds(folds, dealt, group_copies(split, joins_copies).groups)
 
     def _hold_out(self, count: int, leaves_some: bool, remedy: str) -> Split:
         task, targets, count = self._dataset.task, self.split.targets, max(count, 1)

@@ -15,8 +15,9 @@ from densenet_jax.runtime.placement import agree_on_mesh
 from densenet_jax.runtime.signals import catch_signals
 from densenet_jax.tasks import Metrics
 from densenet_jax.training.defaults import ModelRequest
+from densenet_jax.training.folds import cross_validate
 from densenet_jax.training.history import History
-from densenet_jax.training.loop import train
+from densenet_jax.training.loop import train_to_end
 from densenet_jax.training.observer import Observer
 from densenet_jax.training.options import Options
 from densenet_jax.training.passes import Passes
@@ -49,6 +50,16 @@ class Run:
         """The scores on the test data. Empty if there was none."""
         return dict(self.history.test)
 
+    @property
+    def folds(self) -> list[Metrics]:
+        """The scores of each fold. Empty unless the run cross-validated."""
+        return [dict(scores) for scores in self.history.folds]
+
+    @property
+    def cross_validation(self) -> Metrics:
+        """The scores of all folds' examples, pooled. Empty unless the run cross-validated."""
+        return dict(self.history.cross_validation)
+
 
 def fit(
     model: Architecture | ModelRequest | str | None,
@@ -80,7 +91,8 @@ def fit(
         save_errors: The file for the history.
         checkpoint: The file for the run in progress. By default it lies beside those.
         restart: Whether to train from the start, and replace the run that the files hold.
-        needs_model: Whether to train a finished run again if only its history was saved.
+        needs_model: Whether to train a finished run again if only its history was saved, and
+            whether to train a model after `folds` that would be neither saved nor tested.
         observer: Hears of the progress.
         **options: The fields of `Options`, such as `epochs`, and of `Reading`, such as `target`.
 
@@ -128,24 +140,32 @@ def fit(
             passes.note(f"this run is done, and {start.source} holds it; --restart repeats it")
             return _make_run(plan, start.weights, start.history)
         checkpointer = Checkpointer(plan, outputs, start, restart, passes.note)
-        return _train_and_test(plan, start, checkpointer, passes)
+        wants_model = needs_model or bool(outputs.checkpoint or plan.dataset.test)
+        return _train_and_test(plan, start, checkpointer, passes, wants_model)
 
 
 def _train_and_test(
-    plan: Plan, start: Unfinished, checkpointer: Checkpointer, passes: Passes
+    plan: Plan, start: Unfinished, checkpointer: Checkpointer, passes: Passes, wants_model: bool
 ) -> Run:
-    reached = start.checkpoint
-    epochs_done = len(reached.position.history)
+    reached, earlier_folds = start.checkpoint, start.checkpoint.earlier_folds
     if start.source:
-        epoch, step = min(epochs_done + 1, plan.recipe.epochs), reached.position.step
-        passes.note(f"resuming from {start.source} in epoch {epoch}, step {step}")
-    if epochs_done < plan.recipe.epochs:
-        reached = train(plan, reached, checkpointer, passes, passes.observer)
+        fold = "" if earlier_folds is None else f"fold {len(earlier_folds) + 1}, "
+        epoch = min(len(reached.position.history) + 1, plan.recipe.epochs)
+        passes.note(
+            f"resuming from {start.source} in {fold}epoch {epoch}, step {reached.position.step}"
+        )
+    if earlier_folds is not None:
+        reached = cross_validate(plan, reached, checkpointer, passes)
+        if not wants_model:
+            checkpointer.discard()
+            return _make_run(plan, None, reached.position.history)
+        checkpointer.begin(plan, reached.position)
+    if plan.folds:
+        with checkpointer.save_on_failure(lambda: None), passes.allow_interruption():
+            passes.observer.fold_began(plan)
 
+    reached = train_to_end(plan, reached, checkpointer, passes)
     weights, history = reached.weights, reached.position.history
-    if plan.options.threshold == "auto":
-        with checkpointer.save_on_failure(lambda: reached):
-            weights = passes.choose_thresholds(weights)
     if plan.dataset.test:
         with checkpointer.save_on_failure(lambda: reached):
             checkpointer.save_untested_model(weights, history)

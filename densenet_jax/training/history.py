@@ -1,7 +1,7 @@
 """What a run recorded, a row for each epoch. docs/files.md specifies the file."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -42,6 +42,9 @@ class History:
     context: Mapping[str, Any] = field(default_factory=dict)  # Data set, hardware, versions.
     test: Mapping[str, float] = field(default_factory=dict)  # Empty until the run is complete.
     fingerprints: Mapping[str, str] = field(default_factory=dict)  # Of a saved run's data.
+    # Of a run that cross-validated: the scores of each fold, and of all their examples pooled.
+    folds: Sequence[Mapping[str, float]] = ()
+    cross_validation: Mapping[str, float] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.errors)
@@ -73,13 +76,13 @@ class History:
         Returns:
             The file's arrays, by key.
         """
-        parts = {name: dict(getattr(self, name)) for name in _Description.__struct_fields__}
+        parts = {name: getattr(self, name) for name in _Description.__struct_fields__}
         return {
             "errors": self.errors,
             "history/columns": np.array(self.columns),
             "history/rates": self.rates,
             "history/seconds": self.seconds,
-            DESCRIPTION_KEY: np.array(json.dumps({"version": VERSION, **parts})),
+            DESCRIPTION_KEY: np.array(json.dumps({"version": VERSION, **parts}, default=dict)),
         }
 
     def save(self, path: PathLike) -> None:
@@ -98,6 +101,8 @@ class _Description(msgspec.Struct):
     context: dict[str, Any]
     test: dict[str, int | float]
     fingerprints: dict[str, str] = {}
+    folds: tuple[dict[str, int | float], ...] = ()
+    cross_validation: dict[str, int | float] = {}
 
 
 def load_history(path: PathLike) -> History:

@@ -30,6 +30,29 @@ from densenet_jax.training.step import (
 from densenet_jax.weights.weights import Weights
 
 
+def train_to_end(
+    plan: Plan, start: Checkpoint, checkpointer: Checkpointer, passes: Passes
+) -> Checkpoint:
+    """Take the steps that are left of a run or a fold, and choose its thresholds if it is to.
+
+    Args:
+        plan: The run or the fold.
+        start: Where it stands.
+        checkpointer: Saves it.
+        passes: Those of `plan`.
+
+    Returns:
+        Its end, with weights that are ready to be tested.
+    """
+    reached = start
+    if len(start.position.history) < plan.recipe.epochs:
+        reached = train(plan, start, checkpointer, passes, passes.observer)
+    if plan.options.threshold != "auto":
+        return reached
+    with checkpointer.save_on_failure(lambda: reached):
+        return replace(reached, weights=passes.choose_thresholds(reached.weights))
+
+
 def train(
     plan: Plan, start: Checkpoint, checkpointer: Checkpointer, passes: Passes, observer: Observer
 ) -> Checkpoint:
@@ -66,7 +89,8 @@ def train(
         with passes.allow_interruption():
             examples, validation, scaling = passes.prepare_examples(start.weights)
             batches, constants = Batches(plan, examples), make_constants(plan, scaling)
-            observer.note("compiling the training step; later runs of this model reuse it")
+            if not (plan.fold or plan.folds):  # The first fold has compiled it for the others.
+                observer.note("compiling the training step; later runs of this model reuse it")
             first = _place_state(plan, learner, start.weights, start.slots)
             state, outcome = dispatch(first, batches.load(range(0)), 0)
 

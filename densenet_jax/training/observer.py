@@ -1,5 +1,6 @@
 """How a run tells of its progress."""
 
+from densenet_jax.tasks import Metrics
 from densenet_jax.training.history import History
 from densenet_jax.training.plan import Plan
 
@@ -36,4 +37,19 @@ class Observer:
 
         Args:
             history: Its last row is the new one.
+        """
+
+    def fold_began(self, plan: Plan) -> None:
+        """Hear that a run with folds begins one, or begins the final training that follows them.
+
+        Args:
+            plan: What the next epochs train. Its `fold` is None for the final training.
+        """
+
+    def fold_ended(self, fold: int, scores: Metrics) -> None:
+        """Hear that a fold has been trained and tested.
+
+        Args:
+            fold: Its number, from 0.
+            scores: On its own examples.
         """

@@ -110,6 +110,7 @@ class Options:
         None,
         whole_number(2, metavar="K"),
         "cross-validate in K folds, then train on all the data",
+        effect="direct if given",
         group="data",
     )
     score_all: bool = declare(

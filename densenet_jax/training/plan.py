@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,15 +12,17 @@ import numpy as np
 from jax.sharding import Mesh
 
 from densenet_jax.architectures import Architecture
-from densenet_jax.data.dataset import Augmentation, Dataset
+from densenet_jax.data.dataset import Augmentation, Dataset, Split
 from densenet_jax.data.description import DataDescription, Normalization
-from densenet_jax.data.splitting import Splitting, divide
+from densenet_jax.data.leaks.seen import record_training
+from densenet_jax.data.splitting import Folds, Splitting, divide
 from densenet_jax.data.statistics import measure_normalization
 from densenet_jax.errors import UserError
 from densenet_jax.model import Model
 from densenet_jax.nn.variables import initial_variables
 from densenet_jax.options import list_options
 from densenet_jax.runtime.placement import place_training
+from densenet_jax.tasks import Task
 from densenet_jax.training.defaults import ModelRequest, choose
 from densenet_jax.training.options import UNRECORDED_DEFAULTS, Options
 from densenet_jax.training.recipes import Recipe
@@ -48,6 +50,10 @@ class Plan:
     memory: int  # The estimate for each device, in bytes.
     loaded: Weights | None  # The trained weights that `start` was made from, if any.
     notes: tuple[str, ...]
+    folds: Folds | None = None  # How the training examples are dealt, if the run cross-validates.
+    # If this plan is for one fold: its number from 0, and the plan of the run that it is part of.
+    fold: int | None = None
+    parent: "Plan | None" = None
 
     @property
     def steps_per_epoch(self) -> int:
@@ -62,6 +68,8 @@ class Plan:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """Everything that decides the result, except the examples themselves, as JSON holds it."""
+        if self.parent:  # A fold's checkpoint is known by its whole run.
+            return self.parent.settings
         dataset, design = self.dataset, self.start.architecture
         recipe = dataclasses.asdict(self.recipe)
         direct = [name for name, option in list_options(Options) if option.effect == "direct"]
@@ -85,13 +93,40 @@ class Plan:
     @cached_property
     def fingerprints(self) -> dict[str, str]:
         """Digests of the data that training reads. They take a pass over it, so they wait."""
+        if self.parent:
+            return self.parent.fingerprints
         dataset = self.dataset
         splits = {"training data": dataset.train, "validation data": dataset.validation}
         return {
             "classes or targets": digest_arrays([np.array(dataset.task.names)]),
             COLUMN_NAMES: digest_json([dataset.format.columns, dataset.format.target_columns]),
             **{name: digest_split(split) for name, split in splits.items() if split},
+            **({"folds": digest_arrays([self.folds.numbers])} if self.folds else {}),
         }
+
+    def select_fold(self, fold: int) -> "Plan":
+        """Plan one fold. It has this run's model and recipe, and so reuses its compiled step.
+
+        Args:
+            fold: Its number, from 0.
+
+        Returns:
+            A plan that trains on the other folds and tests on this one.
+        """
+        assert self.folds is not None
+        whole, (*earlier, seen) = self.dataset.train, self.start.seen
+        train, test = whole[self.folds.list_others(fold)], self.folds.select(whole, fold)
+        dataset = replace(self.dataset, train=train, test=test)
+        recipe = replace(self.recipe, batch_size=min(self.recipe.batch_size, len(train)))
+        # The scaling of inputs and targets is measured again, without the fold's test examples.
+        task = plan_task(dataset, self.options, [])
+        design = self.start.architecture
+        start = _make_start(design, task, dataset, train, self.loaded, recipe, self.options, [])
+        seen = record_training(dataset.task, train, whole, by_chance=len(seen.tables) > 0)
+        start = replace(start, seen=(*earlier, seen))
+        return replace(
+            self, dataset=dataset, start=start, recipe=recipe, folds=None, fold=fold, parent=self
+        )
 
     def make_model(self, weights: Weights) -> Model:
         """Wrap weights so that they compute as this run does.
@@ -155,6 +190,33 @@ def make_plan(
         freeze_body=options.freeze_body,
     )
 
+    start = _make_start(design, task, dataset, whole.train, loaded, recipe, options, notes)
+    return Plan(
+        dataset,
+        replace(start, seen=(*earlier, division.seen)),
+        recipe,
+        choices.augmentation,
+        options,
+        mesh,
+        memory,
+        loaded,
+        tuple(notes),
+        division.folds,
+    )
+
+
+def _make_start(
+    design: Architecture,
+    task: Task,
+    dataset: Dataset,
+    unsplit: Split,
+    loaded: Weights | None,
+    recipe: Recipe,
+    options: Options,
+    notes: list[str],
+) -> Weights:
+    """Draw or adapt the first weights. Those without statistics get the statistics of `unsplit`."""
+    shape = dataset.format.shape
     if loaded is None:
         variables = initial_variables(design, shape, len(task.names), recipe.init, options.seed)
     else:
@@ -163,24 +225,13 @@ def make_plan(
         )
         notes += changes
     if loaded and loaded.data.normalization is None:
-        normalization = measure_normalization(whole.train.inputs)
+        normalization = measure_normalization(unsplit.inputs)
         notes.append(f"the weights hold no input statistics; using those of {dataset.name}")
     else:
         normalization = _choose_normalization(dataset, loaded, recipe)
     if normalization.by_column:
         notes.append("the columns are taken as separate features, and each is standardised")
-    description = DataDescription(dataset.format, task, normalization)
-    return Plan(
-        dataset,
-        Weights(design, variables, description, (*earlier, division.seen)),
-        recipe,
-        choices.augmentation,
-        options,
-        mesh,
-        memory,
-        loaded,
-        tuple(notes),
-    )
+    return Weights(design, variables, DataDescription(dataset.format, task, normalization))
 
 
 def _choose_normalization(

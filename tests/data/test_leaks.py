@@ -115,7 +115,7 @@ def test_too_few_groups_are_refused():
         split_up(patients([1, 2]), test_fraction=0.2)
     with pytest.raises(UserError, match=r"too few groups \(4\) for 5 folds.*--folds 4"):
         split_up(patients(range(4)), folds=5)
-    assert np.bincount(split_up(patients(range(4)), folds=4).folds).tolist() == [5] * 4
+    assert np.bincount(split_up(patients(range(4)), folds=4).folds.numbers).tolist() == [5] * 4
 
 
 def test_copies_stay_on_one_side_and_count_as_one_case():
@@ -143,7 +143,7 @@ def test_a_copy_joins_two_groups_but_a_common_blank_does_not_join_all():
     assert content(select_unseen(whole, [seen], False).split) == content(dataset.test)
     assert len(split_up(whole, [seen], test_fraction=0.2, seed=1).dataset.test) == 16
     assert not content(dataset.train) & content(dataset.test)
-    assert np.bincount(split_up(whole, folds=4).folds + 1).tolist() == [20] * 5
+    assert np.bincount(split_up(whole, folds=4).folds.numbers + 1).tolist() == [20] * 5
 
 
 def test_rows_that_are_equal_by_chance_are_separate_cases():
@@ -212,7 +212,7 @@ def test_training_further_holds_out_only_what_no_ancestor_has_seen(whole):
     earlier = [first.seen, second.seen, elsewhere.seen]
     last = split_up(whole, earlier, seed=2, **ALL_SPLITS).dataset
     assert content(last.test) | content(last.validation) <= content(second.dataset.test)
-    folds = split_up(whole, earlier, folds=2).folds
+    folds = split_up(whole, earlier, folds=2).folds.numbers
     assert content(whole.train[folds >= 0]) == content(second.dataset.test)
 
     with pytest.raises(UserError, match=r"loaded weights have not trained on.*--score-all"):
@@ -238,7 +238,7 @@ def test_a_named_set_is_known_by_position_without_being_read():
 def test_folds_hold_whole_groups_and_are_alike():
     sizes = np.random.default_rng(0).integers(1, 12, 60)
     groups = np.repeat(np.arange(60), sizes)
-    folds = split_up(make(noise(len(groups)), groups % 3 == 0, groups), folds=5).folds
+    folds = split_up(make(noise(len(groups)), groups % 3 == 0, groups), folds=5).folds.numbers
     assert len(set(zip(groups, folds, strict=True))) == 60
     for members in groups % 3 == 0, groups % 3 != 0:
         assert np.ptp(np.bincount(folds[members])) <= 2

@@ -61,6 +61,20 @@ class Checkpointer:
         """Whether any step of the run is in a checkpoint."""
         return self._saved_step > 0
 
+    def begin(self, plan: Plan, position: Position) -> None:
+        """Move on to a fold, or to the training after the folds. They share one checkpoint file.
+
+        Args:
+            plan: That part of the run.
+            position: Where it stands.
+        """
+        self._plan = plan
+        self._saved_step, self._saved_epochs = position.step, len(position.history)
+
+    def discard(self) -> None:
+        """Remove the checkpoint of a run that has ended with nothing to save."""
+        _remove_on_leader(self._latest)
+
     def is_due(self, position: Position) -> bool:
         """Decide whether to save now.
 
@@ -205,7 +219,10 @@ class Checkpointer:
         advice = "run the same command" + " without --restart" * self._restart
         if not self._outputs.checkpoint and has_random_data(self._plan.dataset):
             advice = "pass that file as `checkpoint`"  # It is not found by its data.
-        return f"stopped after step {self._saved_step}: saved {self._latest}; {advice} to resume"
+        fold = "" if self._plan.fold is None else f" of fold {self._plan.fold + 1}"
+        return (
+            f"stopped after step {self._saved_step}{fold}: saved {self._latest}; {advice} to resume"
+        )
 
 
 def write_outputs(

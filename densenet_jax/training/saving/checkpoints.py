@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from densenet_jax.errors import UserError
+from densenet_jax.runtime.final_scores import Results
 from densenet_jax.training.history import History, history_from_arrays
 from densenet_jax.training.plan import Plan
 from densenet_jax.training.saving.identity import (
@@ -23,6 +24,7 @@ from densenet_jax.weights.weights import Weights
 
 VERSION = 1
 DESCRIPTION_KEY = "checkpoint/description"
+_STORED_RESULTS = ("losses", "answers", "margins")  # The data itself gives the other fields.
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,19 @@ class Checkpoint:
     position: Position
     # Digests of the outputs that `--restart` allowed this run to replace.
     replaces: tuple[str, ...] = ()
+    # While a run is in one of its folds: the results of the folds before it. Otherwise None.
+    earlier_folds: tuple[Results, ...] | None = None
+
+    def has_ended(self, plan: Plan) -> bool:
+        """Tell whether the run has taken all its steps, in every fold and after them.
+
+        Args:
+            plan: The run.
+
+        Returns:
+            True if only its test and its outputs are left.
+        """
+        return self.earlier_folds is None and self.position.step == plan.steps
 
 
 class _Version(msgspec.Struct):
@@ -86,6 +101,7 @@ class _Description(_Version):
     slots: int
     fingerprints: dict[str, str]
     replaces: tuple[str, ...] = ()
+    fold: int | None = None
 
 
 def first_checkpoint(plan: Plan) -> Checkpoint:
@@ -97,7 +113,8 @@ def first_checkpoint(plan: Plan) -> Checkpoint:
     Returns:
         Its starting weights, with an empty history.
     """
-    return Checkpoint(plan.start, [], Position(begin_history(plan), 0, np.zeros(0, "f4"), 0.0))
+    position = Position(begin_history(plan), 0, np.zeros(0, "f4"), 0.0)
+    return Checkpoint(plan.start, [], position, earlier_folds=() if plan.folds else None)
 
 
 def to_arrays(checkpoint: Checkpoint, plan: Plan) -> dict[str, np.ndarray]:
@@ -112,13 +129,25 @@ def to_arrays(checkpoint: Checkpoint, plan: Plan) -> dict[str, np.ndarray]:
     """
     position, slots = checkpoint.position, checkpoint.slots
     description = _Description(
-        VERSION, position.step, position.seconds, len(slots), plan.fingerprints, checkpoint.replaces
+        VERSION,
+        position.step,
+        position.seconds,
+        len(slots),
+        plan.fingerprints,
+        checkpoint.replaces,
+        plan.fold,
     )
     return {
         **native.to_arrays(checkpoint.weights),
         **position.history.to_arrays(),
         **{f"checkpoint/optimizer/{i}": slot for i, slot in enumerate(slots)},
         "checkpoint/losses": position.losses,
+        **{
+            f"checkpoint/folds/{fold}/{name}": array
+            for fold, results in enumerate(checkpoint.earlier_folds or ())
+            for name in _STORED_RESULTS
+            if (array := getattr(results, name)) is not None
+        },
         DESCRIPTION_KEY: np.array(msgspec.json.encode(description).decode()),
     }
 
@@ -134,15 +163,20 @@ def from_arrays(arrays: Mapping[str, np.ndarray], plan: Plan, source: str) -> Ch
     Returns:
         The checkpoint.
     """
-    checkpoint, fingerprints = _parse(arrays, source)
+    checkpoint, found = _parse(arrays, source)
+    fingerprints = found.fingerprints
     settings = dict(plan.settings)
-    ended = checkpoint.position.step == plan.steps
+    ended = found.fold is None and checkpoint.position.step == plan.steps
     if ended and plan.loaded and have_same_variables(checkpoint.weights, plan.loaded):
         # The run had already replaced the weights that it started from with its result.
         del settings["loaded_weights"]
     saved = checkpoint.position.history.settings
     if other := compare_settings(saved, settings) or compare_data(fingerprints, plan.fingerprints):
         raise UserError(f"{source} is of a run with {other}")
+    if found.fold is not None:
+        if (results := _read_folds(arrays, plan, found.fold)) is None:
+            raise UserError(f"{source} is damaged: its folds cannot be of this run")
+        checkpoint, plan = replace(checkpoint, earlier_folds=results), plan.select_fold(found.fold)
     if part := _find_damage(checkpoint, plan):
         raise UserError(f"{source} is damaged: its {part} cannot be of this run")
     if not checkpoint.weights.seen:  # Weights of format version 1 did not record it.
@@ -150,8 +184,8 @@ def from_arrays(arrays: Mapping[str, np.ndarray], plan: Plan, source: str) -> Ch
     return checkpoint
 
 
-def _parse(arrays: Mapping[str, np.ndarray], source: str) -> tuple[Checkpoint, dict[str, str]]:
-    """The checkpoint in a file, and the digests of its data."""
+def _parse(arrays: Mapping[str, np.ndarray], source: str) -> tuple[Checkpoint, _Description]:
+    """The checkpoint in a file, and its description."""
     if DESCRIPTION_KEY not in arrays or "history/description" not in arrays:
         raise UserError(f"{source} is not a checkpoint")
     text = str(arrays[DESCRIPTION_KEY])
@@ -165,7 +199,28 @@ def _parse(arrays: Mapping[str, np.ndarray], source: str) -> tuple[Checkpoint, d
         raise UserError(f"{source} is not a whole checkpoint ({error!r:.80})") from error
     weights, history = native.from_arrays(arrays, source), history_from_arrays(arrays, source)
     position = Position(history, found.step, losses, found.seconds)
-    return Checkpoint(weights, slots, position, found.replaces), found.fingerprints
+    return Checkpoint(weights, slots, position, found.replaces), found
+
+
+def _read_folds(
+    arrays: Mapping[str, np.ndarray], plan: Plan, count: int
+) -> tuple[Results, ...] | None:
+    """The results of the first `count` folds, or None if they do not fit the plan."""
+    if not (plan.folds and 0 <= count < plan.folds.count):
+        return None
+    task, found = plan.dataset.task, []
+    for fold in range(count):
+        test = plan.folds.select(plan.dataset.train, fold)
+        losses, answers, margins = (
+            arrays.get(f"checkpoint/folds/{fold}/{name}") for name in _STORED_RESULTS
+        )
+        has_margins = task.kind == "classification" and len(task.names) == 2
+        shapes = [np.shape(each) for each in (losses, answers, margins)]
+        wanted = [(len(test),), test.targets.shape, (len(test),) * has_margins]
+        if losses is None or answers is None or shapes != wanted:
+            return None
+        found.append(Results(losses, answers, test.targets, test.groups, margins))
+    return tuple(found)
 
 
 def _find_damage(checkpoint: Checkpoint, plan: Plan) -> str | None:

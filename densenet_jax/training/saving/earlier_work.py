@@ -86,7 +86,7 @@ def find_start(
         for path in protected:
             _read_result(path, plan, outputs, remedy)
         # Beside a finished result, a checkpoint from before the last step is of an abandoned run.
-        if not protected or resumed.checkpoint.position.step == plan.steps:
+        if not protected or resumed.checkpoint.has_ended(plan):
             return resumed
 
     result = _find_result(plan, outputs, list(existing), kept)
