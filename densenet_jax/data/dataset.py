@@ -98,7 +98,7 @@ class SourceRows:
 class Split:
     """The training, validation or test examples. Indexing it with positions selects some."""
 
-    inputs: Inputs  # Raw, uint8 or float32: [examples, *spatial, channels].
+    inputs: Inputs  # Raw, uint8, float32 or float64: [examples, *spatial, channels].
     targets: np.ndarray  # As the data set's task describes them.
     # [examples] of text. Equal text means one patient or recording, whose examples must stay on one
     # side of any split. None if there are no such groups.

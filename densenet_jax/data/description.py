@@ -46,6 +46,7 @@ class InputFormat:
     pages: Literal["", "HW", "CHW", "HWC", "DHW"] = ""  # The axes of a file with several pages.
     folders: str = ""  # What `--folders` said that the top folders are.
     skip: tuple[str, ...] = ()  # The patterns of `--skip`.
+    float64: bool = False  # Whether arrays are kept as float64, since float32 would lose too much.
 
     @property
     def lengths(self) -> str | None:
@@ -66,6 +67,7 @@ class Normalization:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     by_column: bool = False  # Whether there is a pair for each column of a row of features instead.
+    on_host: bool = False  # Whether to standardise in float64, which a device does not compute in.
 
     def __call__(self, raw: Any) -> Any:
         """Standardise inputs.
@@ -76,7 +78,21 @@ class Normalization:
         Returns:
             A float32 array of the same shape and library.
         """
-        return standardize(raw, self.as_array())
+        return standardize(self.prepare(raw), self.as_array())
+
+    def prepare(self, raw: Any) -> Any:
+        """Do the host's part of standardising. `standardize` does the rest, with `as_array`.
+
+        Args:
+            raw: An array [..., channels] in the data's own units.
+
+        Returns:
+            `raw` itself, or with `on_host` its standardised values as float32.
+        """
+        if not self.on_host:
+            return raw
+        mean, std = self._stack()
+        return ((np.asarray(raw, np.float64) - mean) / std).astype(np.float32)
 
     def as_array(self) -> np.ndarray:
         """Pack the statistics for `standardize`.
@@ -85,8 +101,15 @@ class Normalization:
 
         Returns:
             The means and the standard deviations: [2, channels], or [2, columns, 1] by column.
+            With `on_host` they are 0 and 1, since `prepare` has left nothing to do.
         """
-        array = np.array(np.broadcast_arrays(self.mean, self.std), np.float32)
+        array = self._stack()
+        if self.on_host:
+            array[0], array[1] = 0, 1
+        return array.astype(np.float32)
+
+    def _stack(self) -> np.ndarray:
+        array = np.array(np.broadcast_arrays(self.mean, self.std), np.float64)
         return array[..., None] if self.by_column else array
 
 

@@ -16,6 +16,7 @@ from densenet_jax.data.description import DataDescription, InputFormat
 from densenet_jax.data.examples import RawDataset, Request
 from densenet_jax.data.named.downloads import find_data_folder
 from densenet_jax.data.named.registry import NAMED
+from densenet_jax.data.precision import settle_precision
 from densenet_jax.data.readers.arrays import check_scale
 from densenet_jax.data.readers.registry import read_object, read_path
 from densenet_jax.data.reading import Reading
@@ -214,6 +215,7 @@ def _refuse_unobeyed(reading: Reading, raw: RawDataset, name: str, has_test: boo
 def _complete(raw: RawDataset, request: Request, grouped: str) -> RawDataset:
     """Apply the settings that hold for any source. `groups` are those of the split `grouped`."""
     reading, stored = request.reading, None if request.chooses_format else request.format
+    raw = settle_precision(raw, request)
     if reading.groups is not None:
         raw = raw.add_groups(grouped, reading.groups, "groups")
     blank, uncertain = reading.blank_as, reading.uncertain_as

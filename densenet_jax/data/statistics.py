@@ -39,7 +39,9 @@ def measure_normalization(inputs: Inputs, by_column: bool = False) -> Normalizat
     offset = np.asarray(sums) / count
     std = np.sqrt(np.maximum(np.asarray(squares) / count - offset**2, 0))
     mean, std = origin + offset, np.where(std, std, 1)
-    return Normalization(tuple(mean.tolist()), tuple(std.tolist()), by_column)
+    return Normalization(
+        tuple(mean.tolist()), tuple(std.tolist()), by_column, inputs.dtype == float
+    )
 
 
 def _read_chunks(inputs: Inputs, channels: int) -> Iterator[np.ndarray]:

@@ -15,6 +15,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from densenet_jax.data.dataset import Inputs, read
+from densenet_jax.data.description import Normalization
 from densenet_jax.runtime.devices import Device, distribute, on_cpu
 
 # On a CPU, each dispatch gets fresh memory from the system. The page faults cost a large model a
@@ -28,7 +29,14 @@ Loaded = TypeVar("Loaded")
 class Feed:
     """Puts chosen examples on the devices, in arrays that always have the same shape."""
 
-    def __init__(self, values: Inputs, mesh: Mesh, capacity: int, resident: bool = False) -> None:
+    def __init__(
+        self,
+        values: Inputs,
+        mesh: Mesh,
+        capacity: int,
+        resident: bool = False,
+        scaling: Normalization | None = None,
+    ) -> None:
         """Prepare to feed from `values`.
 
         Args:
@@ -37,9 +45,14 @@ class Feed:
             capacity: The number of batches that a dispatch has room for.
             resident: Whether to copy `values` to each device once, and pick the examples there.
                 Otherwise each host reads its own devices' share of each batch.
+            scaling: What standardises the values, if they are inputs. The host's part is done here.
         """
+        self._prepare = scaling.prepare if scaling else np.asarray
+        narrows = scaling and (values.dtype != np.uint8 or scaling.on_host)
+        self._dtype = np.dtype(np.float32) if narrows else values.dtype
         self._values, self._mesh, self._capacity = values, mesh, capacity
-        self._copies = {d: jax.device_put(values, d) for d in mesh.local_devices if resident}
+        whole = self._prepare(values).astype(self._dtype, copy=False) if resident else None
+        self._copies = {d: jax.device_put(whole, d) for d in mesh.local_devices if resident}
 
     def __call__(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> Array:
         """Load the batches of one dispatch.
@@ -59,8 +72,8 @@ class Feed:
                 return taken
             real = own >= 0
             own_seeds = None if seeds is None else seeds[:, columns][real[: len(seeds)]]
-            part = np.zeros((*own.shape, *self._values.shape[1:]), self._values.dtype)
-            part[real] = read(self._values, own[real], own_seeds)
+            part = np.zeros((*own.shape, *self._values.shape[1:]), self._dtype)
+            part[real] = self._prepare(read(self._values, own[real], own_seeds))
             return part
 
         return distribute(self._mesh, indices.shape[1], share)
@@ -80,7 +93,7 @@ def capacity_for(mesh: Mesh, inputs: Inputs, batch_size: int) -> int:
         The number of batches.
     """
     fewest, most, budget = (FEWEST_BATCHES, 64, 8 << 20) if on_cpu(mesh) else (1, 256, 256 << 20)
-    batch_bytes = batch_size * math.prod(inputs.shape[1:]) * inputs.dtype.itemsize
+    batch_bytes = batch_size * math.prod(inputs.shape[1:]) * min(inputs.dtype.itemsize, 4)
     return max(fewest, min(most, budget // batch_bytes))
 
 

@@ -97,7 +97,7 @@ class Runner:
             normalization: How to standardise the raw inputs.
             devices: The most devices to use, or None for no limit.
         """
-        self._network = network
+        self._network, self._normalization = network, normalization
         place = partial(_place_constants, network, variables, normalization.as_array())
         self._place_constants = lru_cache(maxsize=2)(place)
         # The division depends on the free memory, which drifts. It is remembered, so that another
@@ -125,11 +125,12 @@ class Runner:
         """
         rows = np.arange(len(inputs)) if rows is None else rows
         network, total, shape = self._network, len(rows), inputs.shape[1:]
-        mesh, per_device, most = self._divide_work(function, total, shape, inputs.dtype.itemsize)
+        itemsize = min(inputs.dtype.itemsize, FLOAT_BYTES)  # A feed gives no more than float32.
+        mesh, per_device, most = self._divide_work(function, total, shape, itemsize)
         batch = per_device * mesh.size
         capacity = min(capacity_for(mesh, inputs, batch), most)
         constants = self._place_constants(mesh, (per_device, *shape))
-        feed = Feed(inputs, mesh, capacity)
+        feed = Feed(inputs, mesh, capacity, scaling=self._normalization)
         # A lone example runs on one device, and Eigen then shares each product between the cores.
         eigen = network.has_ragged_products or total == 1
         run = jit_for(mesh, _run, eigen, static_argnums=(0, 1, 2))

@@ -36,7 +36,10 @@ class Batches:
         self.stride = choose_stride(plan, self._capacity)
         self._steps_per_dispatch = self.stride
         self._places = batch_size + -batch_size % mesh.size  # Padding evens out the devices.
-        self._inputs = Feed(examples.inputs, mesh, self._capacity, stays_on_device(plan, examples))
+        # A frozen body's features [examples, features] need no standardising.
+        scaling = plan.start.data.normalization if len(examples.inputs.shape) > 2 else None
+        resident = stays_on_device(plan, examples)
+        self._inputs = Feed(examples.inputs, mesh, self._capacity, resident, scaling)
         self._targets = Feed(plan.start.data.task.encode(examples.targets), mesh, self._capacity)
         draw = partial(draw_epoch, targets=examples.targets, balance=plan.options.balance)
         self._draw_epoch = lru_cache(maxsize=2)(draw)

@@ -57,7 +57,8 @@ def measure_statistics(plan: Plan, weights: Weights, progress: Progress) -> Weig
     # CPU devices share an array that JAX has allocated, where each would copy a NumPy array.
     constants = replicate(mesh, jax.device_put((weights.variables, model.normalization.as_array())))
     # A feed gives zeros for padding, so a feed of ones gives the mask of the real examples.
-    feed, masks = Feed(inputs, mesh, 1), Feed(np.ones(len(inputs), np.float32), mesh, 1)
+    feed = Feed(inputs, mesh, 1, scaling=model.normalization)
+    masks = Feed(np.ones(len(inputs), np.float32), mesh, 1)
 
     def load(batch: np.ndarray) -> tuple[Array, Array]:
         indices = fill(batch, places, -1)[None]

@@ -10,6 +10,7 @@ import numpy as np
 from densenet_jax.data.dataset import Inputs, read
 from densenet_jax.data.description import InputFormat
 from densenet_jax.data.examples import Examples, RawDataset, Request
+from densenet_jax.data.precision import has_more_digits
 from densenet_jax.data.readers.lengths import (
     check_lengths,
     choose_length,
@@ -75,7 +76,7 @@ def _read_view(view: np.ndarray, origin: str, request: Request) -> RawDataset:
             own = replace(
                 format, shape=inputs.shape[1:], axes=own.axes, input_shape=own.input_shape
             )
-    examples = Examples(origin, np.ascontiguousarray(inputs), np.empty(0))
+    examples = Examples(origin, inputs, np.empty(0))
     return RawDataset({"train": examples}, own, notes=notes, obeys=LAYOUT_SETTINGS)
 
 
@@ -196,7 +197,7 @@ def to_numpy(value: Any, origin: str) -> np.ndarray:
 
 
 def convert_values(array: np.ndarray, origin: str, first_row: int = 0) -> np.ndarray:
-    """Bring inputs to one of the two types that we keep them in, and refuse NaN and infinity.
+    """Refuse inputs that are no real numbers, or are NaN or beyond the range of float32.
 
     Args:
         array: The inputs [examples, ...].
@@ -204,21 +205,26 @@ def convert_values(array: np.ndarray, origin: str, first_row: int = 0) -> np.nda
         first_row: The number that messages give the first example.
 
     Returns:
-        The array itself if it is uint8, and otherwise as float32.
+        The array itself if it is uint8 or has more digits than float32, and else as float32.
     """
     if array.dtype == np.uint8:
         return array
     if array.dtype.kind not in "biuf":
         raise UserError(f"{origin}: inputs must be real numbers, not {array.dtype}")
-    with np.errstate(over="ignore"):
+    if not has_more_digits(array.dtype):  # `settle_precision` decides about the others.
         array = array.astype(np.float32, copy=False)
-    if array.size and not np.isfinite([array.min(), array.max()]).all():
-        row = next(row for row, values in enumerate(array) if not np.isfinite(values).all())
+    if array.size and not _fits_float32(array):
+        row = next(row for row, values in enumerate(array) if not _fits_float32(values))
         raise UserError(
             f"{origin}, row {first_row + row}: an input is NaN, infinite or too large for float32; "
             "fill it in or remove the row"
         )
     return array
+
+
+def _fits_float32(values: np.ndarray) -> bool:
+    with np.errstate(over="ignore"):
+        return bool(np.isfinite(np.array([values.min(), values.max()], np.float32)).all())
 
 
 def arrange_axes(array: np.ndarray, axes: str, origin: str) -> np.ndarray:
@@ -367,7 +373,7 @@ def infer_format(inputs: Inputs, request: Request) -> InputFormat:
     """
     pixels = inputs.dtype == np.uint8
     if not pixels and isinstance(inputs, np.ndarray) and inputs.size:
-        pixels = bool(inputs.min() >= 0 and 127 < inputs.max() <= 255)
+        pixels = bool(inputs.min() >= 0 and 127 < np.float32(inputs.max()) <= 255)
     format, known = InputFormat(inputs.shape[1:], pixels=pixels), request.format or request.earlier
     if request.reading.axes or request.reading.input_shape:
         return replace(format, axes=request.reading.axes, input_shape=request.reading.input_shape)

@@ -11,6 +11,7 @@ import numpy as np
 
 from densenet_jax.data.dataset import Inputs, Stream
 from densenet_jax.data.examples import Examples, RawDataset, Request
+from densenet_jax.data.precision import FEWEST_SAMPLED, has_more_digits, needs_float64
 from densenet_jax.data.readers.arrays import (
     LAYOUT_SETTINGS,
     convert_values,
@@ -35,7 +36,7 @@ class Pairs(Stream):
     source: "_IndexedSource | _IterableSource"
     positions: np.ndarray  # Which of the source's examples this stream holds.
     checksums: np.ndarray  # One for each of the source's examples.
-    example: np.ndarray  # Any one input, for its shape and type.
+    example: np.ndarray  # Any one input, in the shape and type that the stream gives.
     varies: bool
 
     def __post_init__(self) -> None:
@@ -95,10 +96,12 @@ class _Converter:
         batch = move_channels_last(given[None], place, self._request, is_tensor(x))
         # The example is copied, since a source may fill the same buffer again.
         example = np.array(convert_values(batch, self.origin, row)[0], order="C")
+        if has_more_digits(example.dtype):
+            example = example.astype(np.float64, copy=False)
         if self._first is None:
             self._first = example
             self.notes = describe_layout(given.shape, example.shape, self._request)
-        if (example.shape, example.dtype) != (self._first.shape, self._first.dtype):
+        if (example.shape, example.dtype.kind) != (self._first.shape, self._first.dtype.kind):
             raise UserError(
                 f"{place} is {example.dtype} {example.shape} but the first example is "
                 f"{self._first.dtype} {self._first.shape}; make the source resize them alike"
@@ -240,18 +243,21 @@ def _read_indexed(source: _IndexedSource, origin: str) -> tuple[Inputs, np.ndarr
         raise UserError(f"{origin} holds no examples")
     positions = np.arange(len(source))
     checksums, labels = np.empty(len(source), np.uint32), []
+    sample, stride = [], -(-len(source) // FEWEST_SAMPLED)
     for position in positions.tolist():
         example, label = source[position]
-        checksums[position] = zlib.crc32(example.data)
+        checksums[position] = _compute_checksum(example)
+        if position % stride == 0:
+            sample.append(example)
         labels.append(label)
     varies = False
     for position in np.linspace(0, len(source) - 1, SECOND_READS, dtype=int).tolist():
         example, label = source[position]
         if label.tobytes() != labels[position].tobytes():
             raise UserError(f"{origin}, row {position} changes its target; keep targets fixed")
-        if varies := zlib.crc32(example.data) != checksums[position]:
+        if varies := _compute_checksum(example) != checksums[position]:
             break
-    stream = Pairs(source, positions, checksums, example, bool(varies))
+    stream = Pairs(source, positions, checksums, _choose_example(sample), bool(varies))
     return stream, to_numpy(labels, f"the y of {origin}")
 
 
@@ -268,14 +274,28 @@ def _read_iterable(source: Any, convert: _Converter) -> tuple[Inputs, np.ndarray
         inputs, labels = passes.run_through()
         if inputs and not np.array_equal(np.sort(_compute_checksums(inputs)), np.sort(checksums)):
             passes.renew(inputs, labels)
-            return Pairs(passes, np.arange(len(inputs)), checksums, inputs[0], True), labels
+            example = _choose_example(inputs[:FEWEST_SAMPLED])
+            return Pairs(passes, np.arange(len(inputs)), checksums, example, True), labels
     if isinstance(source, Iterator):
         convert.notes += (f"{convert.origin} runs only once, so every epoch sees the same values",)
     return np.stack(passes.inputs), passes.labels
 
 
 def _compute_checksums(inputs: list[np.ndarray]) -> np.ndarray:
-    return np.array([zlib.crc32(example.data) for example in inputs], np.uint32)
+    return np.array([_compute_checksum(example) for example in inputs], np.uint32)
+
+
+def _compute_checksum(example: np.ndarray) -> int:
+    return zlib.crc32(example.astype(np.float32) if example.dtype == float else example)
+
+
+def _choose_example(sample: list[np.ndarray]) -> np.ndarray:
+    """Return one of some inputs, as float32 unless they need float64 by channel or by column."""
+    if sample[0].dtype != float:
+        return sample[0]
+    values = np.stack(sample)
+    wide = needs_float64(values) or (values.shape[2:] == (1,) and needs_float64(values[..., 0]))
+    return sample[0] if wide else sample[0].astype(np.float32)
 
 
 def _is_torch(value: Any, class_name: str) -> bool:

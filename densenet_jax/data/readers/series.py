@@ -25,7 +25,7 @@ LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 class StackedSeries(NamedTuple):
     """All the examples of a file, at one length."""
 
-    inputs: np.ndarray  # Float32 [examples, length, channels].
+    inputs: np.ndarray  # Float64 [examples, length, channels].
     format: InputFormat
     notes: tuple[str, ...]
 
@@ -56,7 +56,7 @@ class SeriesBuffer:
     def __init__(self, path: Path, columns: Sequence[str] = ()) -> None:
         self.lines: list[int] = []  # The number of each example's line.
         self._path, self._columns = path, columns
-        self._values = bytearray()  # All the numbers, as float32.
+        self._values = bytearray()  # All the numbers, as float64.
         self._channels: list[int] = []  # How many channels each example has.
         self._lengths: list[int] = []  # How many steps each of those channels has.
 
@@ -70,11 +70,14 @@ class SeriesBuffer:
         for cells in channels:
             try:
                 values = list(map(float, cells))
-                self._values += struct.pack(f"={len(values)}f", *values)
-            except (ValueError, OverflowError):
+            except ValueError:
                 raise self._describe_bad_cell(line, cells) from None
-            if not math.isfinite(sum(values)):
+            # The norm is a quick test. It is small unless some value is huge or NaN.
+            if not (
+                math.hypot(*values) <= LARGEST_FLOAT32 or np.abs(values).max() <= LARGEST_FLOAT32
+            ):
                 raise self._describe_bad_cell(line, cells)
+            self._values += struct.pack(f"={len(values)}d", *values)
             self._lengths.append(len(values))
         self._channels.append(len(channels))
         self.lines.append(line)
@@ -98,11 +101,11 @@ class SeriesBuffer:
             if count != channels:
                 raise UserError(f"{path}, row {line} has {count} channels, not {channels}")
         check_lengths(lengths, format, lambda index: f"{path}, row {lines[index // channels]}")
-        values = np.frombuffer(self._values, np.float32)
+        values = np.frombuffer(self._values, np.float64)
         if notes := describe_lengths(lengths, format, str(path)):
             values = match_lengths(np.split(values, np.cumsum(lengths[:-1], dtype=int)), format)
         stacked = values.reshape(-1, channels, length).transpose(0, 2, 1)
-        return StackedSeries(np.ascontiguousarray(stacked), format, notes)
+        return StackedSeries(stacked, format, notes)
 
     def _describe_bad_cell(self, line: int, cells: list[str]) -> UserError:
         values = enumerate(map(parse_number, cells))
