@@ -13,10 +13,10 @@ from densenet_jax.data.description import InputFormat, Normalization
 from densenet_jax.data.leaks.seen import select_unseen
 from densenet_jax.data.opening import open_test_data
 from densenet_jax.data.statistics import CIFAR10_NORMALIZATION, measure_normalization
-from densenet_jax.errors import UserError
+from densenet_jax.errors import UserError, require_choice
 from densenet_jax.files.kinds import Kind, check_output
 from densenet_jax.files.npz import write_npz
-from densenet_jax.files.paths import PathLike
+from densenet_jax.files.paths import PathLike, locate
 from densenet_jax.networks import build_network
 from densenet_jax.nn.computing import Formulation, Precision
 from densenet_jax.nn.network import Network, Variables
@@ -24,10 +24,10 @@ from densenet_jax.runtime import inference
 from densenet_jax.runtime.devices import prepare as prepare_devices
 from densenet_jax.runtime.inference import Progress, Runner
 from densenet_jax.runtime.scoring import Scores, collect_scores, require_finite
-from densenet_jax.tasks import Metrics, Task
+from densenet_jax.tasks import TASKS, Metrics, Task
 from densenet_jax.weights import native
 from densenet_jax.weights.exporting import export_weights
-from densenet_jax.weights.loading import load_weights
+from densenet_jax.weights.loading import load_weights, require_task
 from densenet_jax.weights.weights import Weights
 
 if TYPE_CHECKING:
@@ -91,7 +91,8 @@ class Model:
             inputs: An array [examples, *spatial, channels] in the training data's own units, or
                 any number of PIL images or paths to pictures, folders, tables and array files.
             progress: Called with the number of examples done, and their total.
-            **reading: `lengths`, `axes` or `white_level`, for inputs that the model would refuse.
+            **reading: `lengths`, `axes`, `white_level`, `wild_values` or `any_scale`, for inputs
+                that the model would refuse.
 
         Returns:
             [examples, task.names]: probabilities, or values in the targets' units.
@@ -99,17 +100,20 @@ class Model:
         names, raw = self.read(inputs, **reading)
         return self.task.decode(require_finite(self.outputs(raw, progress), names.__getitem__))
 
-    def features(self, inputs: object, progress: Progress | None = None) -> np.ndarray:
+    def features(
+        self, inputs: object, progress: Progress | None = None, **reading: Any
+    ) -> np.ndarray:
         """Compute the features that the network's head reads.
 
         Args:
             inputs: As for `predict`.
             progress: As for `predict`.
+            **reading: As for `predict`.
 
         Returns:
             [examples, features].
         """
-        names, raw = self.read(inputs)
+        names, raw = self.read(inputs, **reading)
         return require_finite(self.runner(inference.features, raw, progress), names.__getitem__)
 
     def evaluate(
@@ -230,6 +234,7 @@ class Model:
 def load(
     source: PathLike,
     *,
+    task: str | None = None,
     formulation: Formulation = "fast",
     precision: Precision = "float32",
     devices: int | None = None,
@@ -238,6 +243,8 @@ def load(
 
     Args:
         source: Our `.npz`, the Lasagne recipe's, a PyTorch state dict, or `hf:OWNER/NAME`.
+        task: "classification", "multilabel" or "regression", for a state dict, whose tensors do not
+            say whether a softmax, a sigmoid or nothing follows them.
         formulation: Which of the two implementations computes.
         precision: Of the feature maps and the products.
         devices: How many of this host's to use. None stands for all.
@@ -246,7 +253,13 @@ def load(
         The model.
     """
     prepare_devices(devices)
-    return Model(load_weights(source), formulation, precision, devices)
+    if task is not None:
+        require_choice("task", task, list(TASKS))
+    weights = load_weights(source, task)
+    require_task(weights, locate(source).typed)
+    if task not in (None, kind := weights.data.task.kind) and weights.data.names_known:
+        raise UserError(f"these weights are for {kind}, not {task}: leave --task out")
+    return Model(weights, formulation, precision, devices)
 
 
 def _resize_input(weights: Weights, format: InputFormat) -> Weights:

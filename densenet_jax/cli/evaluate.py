@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
     from densenet_jax.model import load
     from densenet_jax.reports.evaluation import evaluate
 
-    model = load(arguments.weights, **flags.read_computing(arguments))
+    model = load(arguments.weights, task=arguments.task, **flags.read_computing(arguments))
     dataset = arguments.dataset or arguments.test_dataset
     if dataset is None and model.weights.data.format.shape != cifar.SHAPE:
         raise UserError("this model does not take CIFAR's images: name its data with --dataset")

@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--format", required=True, choices=("torch", "lasagne"), help="for which program")
     add("--output", required=True, metavar="F.safetensors|F.npz", help="the file to write")
+    flags.add_task(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -28,4 +29,4 @@ def run(arguments: argparse.Namespace) -> None:
     from densenet_jax.weights.exporting import EXPORT_KINDS
 
     output = check_output(arguments.output, EXPORT_KINDS[arguments.format], [arguments.weights])
-    load(arguments.weights).export(output, arguments.format)
+    load(arguments.weights, task=arguments.task).export(output, arguments.format)

@@ -71,6 +71,16 @@ def add_weights(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_task(parser: argparse.ArgumentParser) -> None:
+    """Add `--task` to a command that takes weights, and no data set.
+
+    Args:
+        parser: That of the command.
+    """
+    choices = READING_OPTIONS["task"].values.choices
+    parser.add_argument("--task", choices=choices, help="what a state dict's outputs are for")
+
+
 def add_model(parser: argparse.ArgumentParser) -> None:
     """Add `--model`, and the flags of `MODEL_OPTIONS`.
 

@@ -4,9 +4,8 @@ import argparse
 
 from densenet_jax.cli import flags
 from densenet_jax.cli.terminal import Meter, note
+from densenet_jax.data.reading import PREDICTING_NAMES
 from densenet_jax.text import printable
-
-READING = ("lengths", "axes", "white_level")  # What a model may leave open about new inputs.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--top-k", type=int, metavar="N", help="list the N likeliest labels (default: 1)")
     add("--features", action="store_true", help="give the features that the head reads")
     add("--heatmaps", metavar="DIR", help="draw each input's class activation map there")
-    flags.add_options(parser, {name: flags.READING_OPTIONS[name] for name in READING})
+    flags.add_options(parser, {name: flags.READING_OPTIONS[name] for name in PREDICTING_NAMES})
+    flags.add_task(parser)
     flags.add_computing(parser)
 
 
@@ -38,8 +38,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     if arguments.output is not None:  # Loading may mean a download, so check this first.
         check_output(arguments.output, Kind.PREDICTIONS, [arguments.weights, *arguments.inputs])
-    model = load(arguments.weights, **flags.read_computing(arguments))
-    options = flags.read(arguments, "output", "top_k", "features", "heatmaps", *READING)
+    model = load(arguments.weights, task=arguments.task, **flags.read_computing(arguments))
+    options = flags.read(arguments, "output", "top_k", "features", "heatmaps", *PREDICTING_NAMES)
     with Meter() as meter:
         found = predict(model, arguments.inputs, progress=meter, **options)
     for text in found.notes:

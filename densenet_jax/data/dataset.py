@@ -156,6 +156,7 @@ class Dataset:
     paper_set: PaperSet | None = None  # Which of the papers' data sets it is, if any.
     # Whether it is a named set in the order of its official files. TFDS has an order of its own.
     official_order: bool = False
+    any_scale: bool = False  # Whether it may be on another scale than weights that it trains.
 
     @property
     def is_named(self) -> bool:

@@ -47,6 +47,7 @@ class InputFormat:
     folders: str = ""  # What `--folders` said that the top folders are.
     skip: tuple[str, ...] = ()  # The patterns of `--skip`.
     float64: bool = False  # Whether arrays are kept as float64, since float32 would lose too much.
+    wild_values: str | None = None  # What `--wild-values` said in training: "drop" or "keep".
 
     @property
     def lengths(self) -> str | None:
@@ -114,6 +115,20 @@ class Normalization:
 
 
 @dataclass(frozen=True)
+class Extent:
+    """How far the training data extended in each channel, so that other data can be checked."""
+
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    limit: tuple[float, ...]  # A value this far from the middle of that range is wild.
+    # An example's size is its greatest absolute value. These are the least size other than 0, and
+    # the size that one in fifty of those examples stays below.
+    smallest: tuple[float, ...]
+    small: tuple[float, ...]
+    by_column: bool = False  # Whether the entries are those of a row's columns instead.
+
+
+@dataclass(frozen=True)
 class DataDescription:
     """All that a model knows of its data. Training makes it, and it is saved with the weights."""
 
@@ -121,6 +136,10 @@ class DataDescription:
     task: Task
     normalization: Normalization | None = None  # None if a file held none, as Lasagne's do not.
     names_known: bool = True  # False if a file named no classes, so that they are just numbered.
+    # False if a state dict did not tell its task. Only the body of such weights can be used.
+    task_known: bool = True
+    input_extent: Extent | None = None  # None in files of format version 1, and other programs'.
+    target_extent: Extent | None = None  # Likewise. Only a regression has one.
 
 
 def standardize(raw: Any, mean_and_std: Any) -> Any:

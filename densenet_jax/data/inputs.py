@@ -1,6 +1,7 @@
 """Opening inputs to predict on, which are read exactly as a model's training data was."""
 
 import os
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,13 +12,15 @@ from PIL import Image
 from densenet_jax.data.dataset import Inputs, read
 from densenet_jax.data.description import DataDescription, InputFormat
 from densenet_jax.data.examples import Examples, RawDataset, Request, is_picture, list_names
+from densenet_jax.data.precision import settle_precision
 from densenet_jax.data.readers.arrays import read_unlabelled_array
 from densenet_jax.data.readers.pictures.finding import FoundPictures
 from densenet_jax.data.readers.pictures.stream import read_pictures
 from densenet_jax.data.readers.recordings import TEXT_ENDINGS, find_recordings, read_recordings
 from densenet_jax.data.readers.registry import read_file
-from densenet_jax.data.reading import Reading
-from densenet_jax.errors import UserError
+from densenet_jax.data.reading import PREDICTING_NAMES, Reading
+from densenet_jax.data.screening import Screen, screen_for_model
+from densenet_jax.errors import UserError, require_choice
 from densenet_jax.files.paths import expand_home
 
 
@@ -39,10 +42,7 @@ def read_inputs(
     inputs: Any,
     trained_on: DataDescription,
     notes: list[str] | None = None,
-    *,
-    lengths: str | None = None,
-    axes: str | None = None,
-    white_level: float | None = None,
+    **settings: Any,
 ) -> NamedInputs:
     """Read whatever a user gives a model to predict on.
 
@@ -51,9 +51,7 @@ def read_inputs(
             folders, tables and array files.
         trained_on: The description that the model keeps.
         notes: A list to which is added what was skipped or assumed.
-        lengths: How to fit signals of another length, in place of the model's own way.
-        axes: The axes of arrays, or of picture files with several pages.
-        white_level: The value of white in pictures of over 8 bits.
+        **settings: The fields of `Reading` that `PREDICTING_NAMES` lists.
 
     Returns:
         The examples, and a name for each.
@@ -62,15 +60,21 @@ def read_inputs(
     items = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
     if not items:
         raise UserError("there is nothing to predict on; give at least one input")
-    reading = Reading(lengths=lengths, axes=axes, white_level=white_level)
+    for name in settings:
+        require_choice("option", name, PREDICTING_NAMES)
+    # Inputs are dropped only on request, since a caller counts on an answer for each.
+    if trained_on.format.wild_values == "keep" and not settings.get("wild_values"):
+        settings["wild_values"] = "keep"
+    reading = Reading(**settings)
+    screen = replace(screen_for_model(trained_on, reading), notes=notes)
     request = Request(reading=reading, labelled=False).match_model(trained_on)
     only_arrays = not any(isinstance(item, str | os.PathLike | Image.Image) for item in items)
-    if lengths and len(trained_on.format.shape) != 2:
+    if reading.lengths and len(trained_on.format.shape) != 2:
         raise UserError("--lengths is for signals, and this model takes none: leave it out")
-    if white_level and (only_arrays or not trained_on.format.takes_pictures):
+    if reading.white_level and (only_arrays or not trained_on.format.takes_pictures):
         raise UserError("--white-level is for picture files, and these are none: leave it out")
     if only_arrays and len({np.shape(item) for item in items}) == 1:
-        return _name_rows(read_unlabelled_array(inputs, "the array", request), notes)
+        return _name_rows(read_unlabelled_array(inputs, "the array", request), screen)
 
     parts: list[NamedInputs] = []
     found = [each for item in items for each in _expand_folder(item, trained_on.format, notes)]
@@ -82,14 +86,13 @@ def read_inputs(
         for index, item in group:
             if isinstance(item, _Recordings):
                 raw = read_recordings(item.files, item.origin, request)
-                notes += raw.notes
-                parts.append(NamedInputs(list(map(str, item.files)), raw.splits["train"].inputs))
+                parts.append(_name_rows(raw, screen, list(map(str, item.files))))
                 continue
             if isinstance(item, str):
                 raw = read_file(Path(item), request)
             else:
                 raw = read_unlabelled_array(item, f"array {index}", request)
-            parts.append(_name_rows(raw, notes))
+            parts.append(_name_rows(raw, screen))
     if len(parts) == 1:
         return parts[0]
     arrays = [read(part.inputs, np.arange(len(part.inputs))) for part in parts]
@@ -134,8 +137,12 @@ def _read_picture_group(
     return NamedInputs(names, raw.splits["train"].inputs)
 
 
-def _name_rows(raw: RawDataset, notes: list[str]) -> NamedInputs:
-    notes += raw.notes
-    examples = raw.splits["train"]
-    names = [examples.name_row(row) for row in range(len(examples.inputs))]
-    return NamedInputs(names, examples.inputs)
+def _name_rows(raw: RawDataset, screen: Screen, names: list[str] | None = None) -> NamedInputs:
+    """Name a source's examples, and check their numbers. The notes go to those of `screen`."""
+    screen.notes += raw.notes
+    examples = settle_precision(raw, Request(screen.format)).splits["train"]
+    names = names or [examples.name_row(row) for row in range(len(examples.inputs))]
+    rows = screen.find_rows(examples.origin, examples.inputs, names.__getitem__)
+    if rows is None:
+        return NamedInputs(names, examples.inputs)
+    return NamedInputs([names[row] for row in rows], examples.inputs[rows])

@@ -17,14 +17,15 @@ from densenet_jax.data.examples import RawDataset, Request
 from densenet_jax.data.named.downloads import find_data_folder
 from densenet_jax.data.named.registry import NAMED
 from densenet_jax.data.precision import settle_precision
-from densenet_jax.data.readers.arrays import check_scale
 from densenet_jax.data.readers.registry import read_object, read_path
 from densenet_jax.data.reading import Reading
+from densenet_jax.data.screening import screen_test_data, screen_training_data
 from densenet_jax.data.targets import fill_labels
 from densenet_jax.errors import UserError
 from densenet_jax.files.paths import Location, PathLike, expand_home
 
-_FOR_ANY_DATA = ("task", "groups", "blank_as", "uncertain_as")  # No reader has to obey these.
+_FOR_A_DATASET = ("task", "wild_values", "any_scale")
+_FOR_ANY_DATA = (*_FOR_A_DATASET, "groups", "blank_as", "uncertain_as")  # No reader obeys these.
 _FOR_PYTHON_DATA = (*_FOR_ANY_DATA, "axes", "input_shape", "lengths", "group")
 
 
@@ -40,7 +41,9 @@ def load_dataset(source: PathLike, *, test: PathLike | None = None, **reading: A
         The data set, with the splits that the source has.
     """
     stored = _StoredData(_spell(source), test, Reading.from_keywords(reading))
-    return assemble_dataset(stored.name, stored.read(Request()), stored.reading.task)
+    raw = stored.read(Request())
+    dataset = assemble_dataset(stored.name, raw, stored.reading.task)
+    return screen_training_data(dataset, stored.reading, raw.splits, raw.series)
 
 
 def open_data(
@@ -66,10 +69,12 @@ def open_data(
     reading = Reading.from_keywords(settings)
     task = reading.task
     format = trained_on.format if trained_on else None
+    raw = None
     if _is_path(data):
         test_path, test = (test, None) if _is_path(test) else (None, test)
         stored = _StoredData(_spell(data), test_path, reading)
-        dataset = assemble_dataset(stored.name, _read_for_training(stored, format), task)
+        raw = _read_for_training(stored, format)
+        dataset = assemble_dataset(stored.name, raw, task)
     else:
         _refuse_unused(reading, data)
         if isinstance(data, Dataset):
@@ -87,10 +92,9 @@ def open_data(
     if test is not None:
         split = _open_split(test, "test", dataset)
         dataset = replace(dataset, test=split, files=dataset.files + _list_files(test))
-    for role, held_out in ("validation", dataset.validation), ("test", dataset.test):
-        if held_out:
-            check_scale(held_out.inputs, f"the {role} data", dataset.format)
-    return dataset
+    replaced = {role for role, given in (("validation", val), ("test", test)) if given is not None}
+    sources = {role: x for role, x in raw.splits.items() if role not in replaced} if raw else {}
+    return screen_training_data(dataset, reading, sources, bool(raw and raw.series))
 
 
 def open_test_data(
@@ -113,7 +117,7 @@ def open_test_data(
         The data set, with the model's task. If the model's file named no outputs, and the data has
         as many as the model, the data set keeps its own names.
     """
-    reading = Reading.from_keywords(settings)
+    reading, raw = Reading.from_keywords(settings), None
     if _is_path(data):
         stored = _StoredData(_spell(data), test, reading, to_score=True)
         if trained_on.names_known:
@@ -135,7 +139,7 @@ def open_test_data(
             dataset = assemble_dataset("arrays", raw, trained_on.task)
     # Weights without statistics take those of the training split, so then any scale is right.
     if trained_on.normalization or not dataset.test:
-        check_scale(dataset.held_out.inputs, dataset.name, trained_on.format)
+        return screen_test_data(dataset, trained_on, reading, raw.splits if raw else {})
     return dataset
 
 
@@ -244,7 +248,7 @@ def _spell(source: PathLike) -> str:
 
 def _refuse_unused(reading: Reading, data: object) -> None:
     """Refuse the settings that Python data could not obey. A Dataset has been read already."""
-    usable = ("task",) if isinstance(data, Dataset) else _FOR_PYTHON_DATA
+    usable = _FOR_A_DATASET if isinstance(data, Dataset) else _FOR_PYTHON_DATA
     if unused := [name for name in reading.given if name not in usable]:
         raise UserError(f"{unused[0]} is for data that is given by name or path: leave it out")
 

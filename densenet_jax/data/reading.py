@@ -11,6 +11,7 @@ from densenet_jax.options import (
     COUNTS,
     NAMES,
     PATH,
+    SWITCH,
     check_options,
     declare,
     number,
@@ -40,6 +41,12 @@ class Reading:
     )
     uncertain_as: int | None = declare(
         None, whole_number(0, 1, "0|1"), "what -1 counts as among labels of 0 and 1"
+    )
+    wild_values: str | None = declare(
+        None, one_of(("drop", "keep")), "what to do with examples that hold values such as -9999"
+    )
+    any_scale: bool | None = declare(
+        None, SWITCH, "take inputs that are on another scale than the training data"
     )
 
     # Tables.
@@ -130,4 +137,6 @@ def _spell_axes(given: str) -> str:
     return axes
 
 
+# What a model may leave open about new inputs.
+PREDICTING_NAMES = ("lengths", "axes", "white_level", "wild_values", "any_scale")
 READING_NAMES = tuple(field.name for field in fields(Reading))

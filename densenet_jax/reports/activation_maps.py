@@ -34,7 +34,9 @@ class Explanation(NamedTuple):
     maps: np.ndarray  # [chosen, *places]
 
 
-def activation_maps(model: Model, inputs: object, output: str | None = None) -> np.ndarray:
+def activation_maps(
+    model: Model, inputs: object, output: str | None = None, **reading: Any
+) -> np.ndarray:
     """Compute how much each place of each input adds to one output.
 
     Args:
@@ -42,6 +44,7 @@ def activation_maps(model: Model, inputs: object, output: str | None = None) -> 
         inputs: Anything that `Model.predict` takes.
         output: The name of a class, label or target. The default is each input's likeliest label,
             or the first target.
+        **reading: As for `Model.predict`.
 
     Returns:
         [examples, *places] on the grid of the last feature maps, in logits or the target's units.
@@ -55,7 +58,9 @@ def activation_maps(model: Model, inputs: object, output: str | None = None) -> 
             return model.task.rank(predictions, 1)
         return np.full((len(predictions), 1), 0 if output is None else names.index(output))
 
-    return np.stack([each.maps[0] for each in explain(model, *model.read(inputs), choose)])
+    return np.stack(
+        [each.maps[0] for each in explain(model, *model.read(inputs, **reading), choose)]
+    )
 
 
 def explain(

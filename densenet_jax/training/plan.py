@@ -15,6 +15,8 @@ from densenet_jax.architectures import Architecture
 from densenet_jax.data.dataset import Augmentation, Dataset, Split
 from densenet_jax.data.description import DataDescription, Normalization
 from densenet_jax.data.leaks.seen import record_training
+from densenet_jax.data.scales import compare_scales, measure_inputs, recall_reference
+from densenet_jax.data.screening import measure_targets
 from densenet_jax.data.splitting import Folds, Splitting, divide
 from densenet_jax.data.statistics import measure_normalization
 from densenet_jax.errors import UserError
@@ -228,14 +230,39 @@ def _make_start(
         normalization = measure_normalization(unsplit.inputs)
         notes.append(f"the weights hold no input statistics; using those of {dataset.name}")
     else:
-        normalization = _choose_normalization(dataset, loaded, recipe)
+        normalization = _choose_normalization(dataset, loaded, recipe, notes)
     if normalization.by_column:
         notes.append("the columns are taken as separate features, and each is standardised")
-    return Weights(design, variables, DataDescription(dataset.format, task, normalization))
+    description = DataDescription(
+        dataset.format,
+        task,
+        normalization,
+        input_extent=measure_inputs(dataset.train.inputs, dataset.separate_columns),
+        target_extent=measure_targets(task, dataset.train.targets),
+    )
+    return Weights(design, variables, description)
+
+
+def _check_units(
+    dataset: Dataset, trained_on: DataDescription, theirs: Normalization, notes: list[str]
+) -> Normalization:
+    """Return the weights' statistics if the data is on their scale, and else refuse or measure."""
+    reference = recall_reference(trained_on)
+    if reference.extent.by_column and dataset.format.shape != trained_on.format.shape:
+        return measure_normalization(dataset.train.inputs, dataset.separate_columns)
+    if not (difference := compare_scales(dataset.train.inputs, reference)):
+        return theirs
+    if not dataset.any_scale:
+        raise UserError(
+            f"{dataset.name} {difference}; bring it to the weights' scale, or give --any-scale to "
+            "standardise it by its own statistics"
+        )
+    notes.append(f"{dataset.name} {difference}, so it is standardised by its own statistics")
+    return measure_normalization(dataset.train.inputs, theirs.by_column)
 
 
 def _choose_normalization(
-    dataset: Dataset, loaded: Weights | None, recipe: Recipe
+    dataset: Dataset, loaded: Weights | None, recipe: Recipe, notes: list[str]
 ) -> Normalization:
     """The loaded weights' statistics if the data is in their units, or else the data's own."""
     format, channels = dataset.format, dataset.format.shape[-1]
@@ -243,10 +270,10 @@ def _choose_normalization(
         their_format = loaded.data.format
         if theirs.by_column:
             if (their_format.shape, their_format.columns) == (format.shape, format.columns):
-                return theirs
+                return _check_units(dataset, loaded.data, theirs, notes)
         elif their_format.pixels == format.pixels:
             if their_format.shape[-1] == channels:
-                return theirs
+                return _check_units(dataset, loaded.data, theirs, notes)
             if format.pixels:
                 return adapt_normalization(theirs, channels)
     if not recipe.standardize and format.pixels:

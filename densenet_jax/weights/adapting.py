@@ -57,6 +57,11 @@ def adapt_variables(
         notes.append(f"adapted the first convolution from {old_channels} to {channels} channels")
 
     head, network = _select_head(variables), (architecture, format.shape, len(task.names))
+    if not weights.data.task_known and len(weights.data.task.names) == len(task.names):
+        raise UserError(
+            f"the weights do not say what their {len(task.names)} output(s) mean, and the data has "
+            f"as many: give --task {task.kind} to train that head further for this task"
+        )
     same_task = _is_same_task(weights, task)
     if same_task and _list_shapes(head) == _list_shapes(_select_head(variable_shapes(*network))):
         head["head_output"] = _carry_over(head["head_output"], weights, task)

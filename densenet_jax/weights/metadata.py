@@ -10,7 +10,7 @@ from typing import Any, TypeVar, get_type_hints
 import msgspec
 
 from densenet_jax.architectures import Architecture, DenseNetArchitecture, WideResNetArchitecture
-from densenet_jax.data.description import DataDescription, InputFormat, Normalization
+from densenet_jax.data.description import DataDescription, Extent, InputFormat, Normalization
 from densenet_jax.errors import UserError
 from densenet_jax.tasks import TASKS, Classification, MultiLabel, Regression
 from densenet_jax.text import printable
@@ -46,6 +46,9 @@ def describe(weights: Weights) -> str:
         "normalization": normalization and dataclasses.asdict(normalization),
         "names_known": weights.data.names_known,
     }
+    for name in "input_extent", "target_extent":
+        if extent := getattr(weights.data, name):
+            description[name] = dataclasses.asdict(extent)
     return json.dumps(description, default=lambda numpy_scalar: numpy_scalar.item())
 
 
@@ -112,6 +115,10 @@ def check_consistent(weights: Weights) -> None:
         _check_scaling(weights.data.normalization, shape[0], "input column")
     elif weights.data.normalization:
         _check_scaling(weights.data.normalization, shape[-1], "input channel")
+    if extent := weights.data.input_extent:
+        _check_extent(extent, math.prod(shape) if extent.by_column else shape[-1])
+    if extent := weights.data.target_extent:
+        _check_extent(extent, len(task.names))
     if isinstance(task, Regression):
         _check_scaling(task, len(task.names), "target")
     if isinstance(task, Classification | MultiLabel):
@@ -121,6 +128,12 @@ def check_consistent(weights: Weights) -> None:
 def _check_scaling(scaling: Normalization | Regression, count: int, unit: str) -> None:
     if not {len(scaling.mean), len(scaling.std)} <= {1, count} or min(scaling.std) <= 0:
         raise ValueError(f"each {unit} needs one mean and one standard deviation above 0")
+
+
+def _check_extent(extent: Extent, count: int) -> None:
+    parts = extent.low, extent.high, extent.limit, extent.smallest, extent.small
+    if {len(part) for part in parts} not in ({1}, {count}):
+        raise ValueError(f"each list of an extent needs 1 or {count} numbers")
 
 
 def _parse_finite(text: str) -> float:
@@ -169,6 +182,8 @@ _Description = msgspec.defstruct(
         ("format", _make_schema(InputFormat)),
         ("normalization", _make_schema(Normalization) | None),
         ("names_known", bool),
+        ("input_extent", _make_schema(Extent) | None, None),
+        ("target_extent", _make_schema(Extent) | None, None),
     ],
     forbid_unknown_fields=True,
 )
@@ -181,6 +196,8 @@ def _build_weights(fields: Any) -> Weights:
         task=fields.task.build(),
         normalization=fields.normalization and fields.normalization.build(),
         names_known=fields.names_known,
+        input_extent=fields.input_extent and fields.input_extent.build(),
+        target_extent=fields.target_extent and fields.target_extent.build(),
     )
     weights = Weights(fields.architecture.build(), {}, data)
     check_consistent(weights)

@@ -12,7 +12,7 @@ from densenet_jax.data.description import DataDescription, InputFormat, Normaliz
 from densenet_jax.errors import UserError
 from densenet_jax.files.kinds import METADATA_KEY
 from densenet_jax.files.paths import Location
-from densenet_jax.tasks import Classification
+from densenet_jax.tasks import TASKS, Classification, Task
 from densenet_jax.text import printable
 from densenet_jax.weights import state_dicts
 from densenet_jax.weights.adapting import adapt_normalization
@@ -24,6 +24,11 @@ HUB_PREFIX = "hf:"
 _IMAGENET_CLASSES = 1000
 # ImageNet calls both of these classes "crane", and our classes need names of their own.
 _CRANES = {134: "crane (bird)", 517: "crane (machine)"}
+_PROBLEMS = {
+    "single_label_classification": "classification",
+    "multi_label_classification": "multilabel",
+    "regression": "regression",
+}
 _LabelNames = list[str | int] | dict[str, str | int] | None
 
 
@@ -45,18 +50,20 @@ class _Config(msgspec.Struct):
     pretrained_cfg: _Preprocessing = _Preprocessing()
     global_pool: Literal["avg", "max"] = "avg"
     label_names: _LabelNames = None
+    problem_type: str | None = None  # The hub's word for the task.
 
 
-def from_file(file: Location, config_path: Path) -> Weights:
+def from_file(file: Location, config_path: Path, task: str | None = None) -> Weights:
     """Read a state dict with its preprocessing and class names.
 
     Args:
         file: The state dict. If we exported it, its own metadata describes it.
         config_path: timm's `config.json`, which describes any other file. If there is none, the
             preprocessing is ImageNet's.
+        task: The kind of task that the outputs are for, if the user has said.
 
     Returns:
-        The model.
+        The model. If nothing tells its task, its description says so.
     """
     source = str(file)
     tensors, metadata = state_dicts.read(file)
@@ -68,22 +75,23 @@ def from_file(file: Location, config_path: Path) -> Weights:
         model = dataclasses.replace(model, architecture=dataclasses.replace(design, **rates))
     else:
         try:
-            model = _apply_config(_read_config(config_path), design, channels, outputs)
+            config = _read_config(config_path)
+            model = _apply_config(config, design, channels, outputs)
         except (OSError, ValueError, ArithmeticError, RecursionError) as error:
             cause = printable(f"{error!s:.200}")
             raise UserError(
                 f"cannot use {config_path}: {cause}; mend it or move it away"
             ) from error
-        if outputs == _IMAGENET_CLASSES and not model.data.names_known:  # timm assumes this too.
-            model = model.with_data(task=Classification(_read_imagenet_names()), names_known=True)
+        model = _choose_task(model, task or _PROBLEMS.get(config.problem_type or ""))
     return assemble_weights(model, tensors, state_dicts.LAYOUT, source)
 
 
-def from_hub(source: str) -> Weights:
+def from_hub(source: str, task: str | None = None) -> Weights:
     """Fetch a model from the Hugging Face hub. One that is in the cache needs no connection.
 
     Args:
         source: `hf:OWNER/NAME` or `hf:OWNER/NAME@REVISION`.
+        task: As for `from_file`.
 
     Returns:
         The model.
@@ -109,7 +117,22 @@ def from_hub(source: str) -> Weights:
             f"cannot get {source} from the Hugging Face hub ({type(error).__name__}): check the "
             "name and the connection, or give a local model.safetensors with its config.json"
         ) from error
-    return from_file(Location(path, f"{source}/{path.name}"), config)
+    return from_file(Location(path, f"{source}/{path.name}"), config, task)
+
+
+def _choose_task(model: Weights, kind: str | None) -> Weights:
+    """Give the outputs their meaning. Tensors alone do not tell a softmax from a sigmoid."""
+    names, known = model.data.task.names, model.data.names_known
+    if kind in (None, "classification") and len(names) == _IMAGENET_CLASSES and not known:
+        names, known = _read_imagenet_names(), True  # timm assumes this too.
+    if kind is None and len(names) > 1 and known:
+        kind = (
+            "classification"  # The hub, too, applies a softmax to the classes that a config names.
+        )
+    if kind == "classification" and len(names) == 1:
+        kind = None  # The softmax of one output is always 1, so the question remains.
+    task: Task = TASKS[kind or "classification"](names)
+    return model.with_data(task=task, names_known=known, task_known=kind is not None)
 
 
 def _read_config(path: Path) -> _Config:
@@ -120,7 +143,7 @@ def _read_config(path: Path) -> _Config:
         return parse_json(text, _Config)
     if "crop_pct" in keys:  # Ignoring this file would silently preprocess in another way.
         raise ValueError("the preprocessing belongs under the key pretrained_cfg")
-    return _Config()
+    return _Config(problem_type=str(keys.get("problem_type")))
 
 
 def _apply_config(config: _Config, design: Architecture, channels: int, outputs: int) -> Weights:

@@ -16,8 +16,9 @@ from densenet_jax.nn.network import Variables
 from densenet_jax.weights.assembling import Layout, require_array
 
 EPSILON = 1e-5
-SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
+SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".tar")  # The last is that of `.pth.tar`.
 _COUNTER = "num_batches_tracked"  # PyTorch reads it only when a norm layer has no momentum.
+_STEM = "conv0.weight"
 _LAYERS = {
     "stem_(conv|norm)": r"features.\g<1>0",
     r"block(\d+)_layer(\d+)_bottleneck_(conv|norm)": r"features.denseblock\1.denselayer\2.\g<3>1",
@@ -87,6 +88,11 @@ def infer_architecture(
             f"{source} has timm's deep stem, which is not the paper's: "
             "use a DenseNet whose name does not end in d"
         )
+    if (rank := np.ndim(tensors.get("features.conv0.weight", 0)) - 2) in (1, 3):
+        raise UserError(
+            f"{source} is a {rank}D DenseNet, whose size and scale of inputs no file tells: only "
+            "2D state dicts can be loaded"
+        )
     stem_channels, channels, *_ = require_array(tensors, "features.conv0.weight", 4, source).shape
     first_layer = require_array(tensors, "features.denseblock1.denselayer1.conv2.weight", 4, source)
     design = DenseNetArchitecture(
@@ -119,15 +125,44 @@ def read(file: Location) -> tuple[dict[str, np.ndarray], dict[str, str]]:
         tensors, metadata = _read_safetensors(path, source)
     else:
         tensors, metadata = _read_pickle(path, source), {}
-    current = {_respell_key(key): value for key, value in tensors.items()}
-    return {key: value for key, value in current.items() if not key.endswith(_COUNTER)}, metadata
+    return _respell_keys(tensors, source), metadata
 
 
-def _respell_key(key: str) -> str:
-    """Drop the prefixes of `DataParallel` and `torch.compile`, and turn `norm.1` into `norm1`."""
-    return re.sub(
-        r"\b(norm|conv)\.([12])\.", r"\1\2.", re.sub(r"^(module\.|_orig_mod\.)+", "", key)
-    )
+def _respell_keys(tensors: dict[str, np.ndarray], source: str) -> dict[str, np.ndarray]:
+    """Give the tensors torchvision's keys, whatever modules the network was wrapped in.
+
+    The body is the one module with a `conv0`. The head is the one dense layer outside it.
+    """
+    tensors = {key: value for key, value in tensors.items() if not key.endswith(_COUNTER)}
+    bodies = [x.removesuffix(_STEM) for x in tensors if x == _STEM or x.endswith(f".{_STEM}")]
+    if len(bodies) > 1:
+        raise UserError(
+            f"{source} holds {len(bodies)} networks, under {bodies[0]!r:.60} and "
+            f"{bodies[1]!r:.60}: save the state dict of one of them"
+        )
+    body = bodies[0] if bodies else "features."
+    outside = {key: value for key, value in tensors.items() if not key.startswith(body)}
+    heads = [
+        key.removesuffix("weight")
+        for key, value in outside.items()
+        if key.endswith(".weight") and value.ndim == 2
+    ]
+    if len(heads) > 1:
+        raise UserError(
+            f"{source} has {len(heads)} dense layers, such as {heads[0]!r:.60} and "
+            f"{heads[1]!r:.60}, and does not say what lies between them: save it with a head of one"
+        )
+    respelled = {}
+    for key, value in tensors.items():
+        name = key
+        if key not in outside:
+            # torchvision once wrote `norm.1`, and MONAI has a module `layers` in each dense layer.
+            name = re.sub(r"\b(norm|conv)\.([12])\.", r"\1\2.", key.removeprefix(body))
+            name = "features." + name.replace(".layers.", ".")
+        elif heads and key.startswith(heads[0]):
+            name = "classifier." + key.removeprefix(heads[0])
+        respelled[name] = value
+    return respelled
 
 
 def _read_safetensors(path: Path, source: str) -> tuple[dict[str, np.ndarray], dict[str, str]]:
@@ -159,7 +194,7 @@ def _read_pickle(path: Path, source: str) -> dict[str, np.ndarray]:
         with torch.serialization.safe_globals([argparse.Namespace]), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # PyTorch warns at length about pickle protocols.
             content = torch.load(path, map_location="cpu", weights_only=True)
-        for wrapper in ("state_dict", "model_state_dict", "model"):
+        for wrapper in ("state_dict", "model_state_dict", "model", "net", "network"):
             content = content.get(wrapper, content)
         tensors = {str(key): value for key, value in content.items() if torch.is_tensor(value)}
         if sum(tensor.numel() for tensor in tensors.values()) > path.stat().st_size:

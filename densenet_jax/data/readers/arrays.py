@@ -1,4 +1,4 @@
-"""Arrays in memory: their type of number, the order of their axes, and their scale."""
+"""Arrays in memory: their type of number, and the order of their axes."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from densenet_jax.data.dataset import Inputs, read
+from densenet_jax.data.dataset import Inputs
 from densenet_jax.data.description import InputFormat
 from densenet_jax.data.examples import Examples, RawDataset, Request
 from densenet_jax.data.precision import has_more_digits
@@ -29,7 +29,6 @@ READINGS = {
     3: "--axes CHW or --axes HWC for pictures, or --axes DHW for volumes",
     4: "--axes CDHW or --axes DHWC for volumes",
 }
-SCALE_SAMPLE = 16  # So many examples of a stream are enough to tell its scale.
 
 
 def read_arrays(
@@ -148,9 +147,7 @@ def read_unlabelled_array(given: object, origin: str, request: Request) -> RawDa
         if format.shape[1:] == (1,) and array.ndim == 2 and array.shape[1] == 1:
             fitting = [array[None]]  # One column is one signal, and not many of one step each.
     if fitting:
-        raw = _read_view(fitting[0], origin, request)
-        check_scale(raw.splits["train"].inputs, origin, format)
-        return raw
+        return _read_view(fitting[0], origin, request)
     for view in views:
         photographs = view.dtype == np.uint8 and view.ndim == 4 and view.shape[-1] in (1, 3, 4)
         scalable = format.short_side or format.crop == "none"
@@ -380,24 +377,6 @@ def infer_format(inputs: Inputs, request: Request) -> InputFormat:
     if known and known.shape == format.shape:
         return replace(format, axes=known.axes, input_shape=known.input_shape)
     return format
-
-
-def check_scale(inputs: Inputs, origin: str, format: InputFormat) -> None:
-    """Refuse pictures on a scale of 0 to 1 where 0 to 255 is expected: they would predict nonsense.
-
-    Args:
-        inputs: [examples, *spatial, channels].
-        origin: What messages call them.
-        format: The format of the model or of the training data.
-    """
-    if not format.pixels or len(format.shape) != 3 or inputs.dtype == np.uint8:
-        return
-    if not isinstance(inputs, np.ndarray):
-        inputs = read(inputs, np.arange(min(len(inputs), SCALE_SAMPLE)))
-    if inputs.max() <= 1 and (inputs % 1).any():
-        raise UserError(
-            f"{origin} has values up to 1, but the model takes 0 to 255; multiply by 255"
-        )
 
 
 def describe_layout(
