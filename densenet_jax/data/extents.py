@@ -217,7 +217,7 @@ def _measure_block(peaks: Peaks, gap: float) -> np.ndarray:
     ranks = count - nonzero + (nonzero * np.array([0, SMALL_SHARE])).astype(int)
     smallest, small = np.take_along_axis(sizes, np.minimum(ranks, count - 1), 1).T
     rounded = [_round_down(x, x) for x in (limit, smallest, small)]
-    return np.stack([_round_down(low, width), -_round_down(-high, width), *rounded]) + 0.0
+    return np.stack([_round_down(low, width), 0 - _round_down(-high, width), *rounded])
 
 
 def _round_down(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -120,6 +120,8 @@ def compare_scales(inputs: Inputs, reference: Reference) -> str | None:
     if pixels and max(extent.high) > STANDARDISED_REACH:
         if not _are_no_pixels(values, peaks):
             return None
+        if peaks.low.min() >= 0 and peaks.high.max() <= 1:
+            return "has values up to 1, but the model takes 0 to 255 (multiply by 255)"
         return f"has values from {own}, but the model takes 0 to 255"
     low, high = (np.broadcast_to(x, peaks.low.shape[1]) for x in (extent.low, extent.high))
     varies = high > low if moments is None else np.broadcast_to(moments[1] != 1, low.shape)
@@ -150,8 +152,14 @@ def name_place(format: InputFormat, by_column: bool, place: int) -> str:
     """
     if not by_column:
         return f"channel {place}"
-    names = format.columns
-    return f"column {names[place] if len(names) == format.shape[0] else place!r}"
+    if len(format.columns) == format.shape[0]:
+        return f"column {format.columns[place]!r}"
+    if format.target_columns and "".join(format.target_columns).isdecimal():
+        # A table without a header counts from 1, and its other columns count too.
+        place += 1
+        for other in sorted({*format.skipped_columns, *map(int, format.target_columns)}):
+            place += other <= place
+    return f"column {place}"
 
 
 def _sample(inputs: Inputs) -> np.ndarray:

@@ -111,7 +111,7 @@ def fit(
             with hosts.fail_together():
                 loaded = weights.weights if isinstance(weights, Model) else None
                 if weights_file is not None:
-                    loaded = load_weights(weights_file)
+                    loaded = load_weights(weights_file, reading.get("task"))
                 trained_on = loaded.data if loaded else None
                 dataset = open_data(data, val, test, trained_on=trained_on, **reading)
             outputs.check(dataset.files)

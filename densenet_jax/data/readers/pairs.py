@@ -286,7 +286,7 @@ def _compute_checksums(inputs: list[np.ndarray]) -> np.ndarray:
 
 
 def _compute_checksum(example: np.ndarray) -> int:
-    return zlib.crc32(example.astype(np.float32) if example.dtype == float else example)
+    return zlib.crc32((example.astype(np.float32) if example.dtype == float else example).data)
 
 
 def _choose_example(sample: list[np.ndarray]) -> np.ndarray:
