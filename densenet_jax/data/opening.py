@@ -92,6 +92,8 @@ def open_data(
     if test is not None:
         split = _open_split(test, "test", dataset)
         dataset = replace(dataset, test=split, files=dataset.files + _list_files(test))
+    if dataset is data and not (reading.wild_values or reading.any_scale):
+        return dataset  # It was screened when it was loaded, and nothing has been added.
     replaced = {role for role, given in (("validation", val), ("test", test)) if given is not None}
     sources = {role: x for role, x in raw.splits.items() if role not in replaced} if raw else {}
     return screen_training_data(dataset, reading, sources, bool(raw and raw.series))
