@@ -187,7 +187,10 @@ def test_column_statistics_survive_saving_and_fine_tuning(tmp_path):
     dn.Model(start).save(tmp_path / "m.npz")
     loaded = dn.load(tmp_path / "m.npz").weights
     assert loaded.data.normalization.by_column
-    assert plan_for(noise(50, 6), loaded).start.data.normalization == start.data.normalization
+    with pytest.raises(dn.UserError, match="in column 3, but the training data ran from"):
+        plan_for(noise(50, 6), loaded)
+    drifted = plan_for(noise(50, 6) * 1.5 * 10.0 ** np.arange(6), loaded).start
+    assert drifted.data.normalization == start.data.normalization
 
 
 def test_features_with_global_pooling_get_a_kernel_that_sees_their_order():
