@@ -47,7 +47,7 @@ def evaluate(command, data, *flags):
 
 def test_several_rows_a_patient(command):
     write_patients("visits.csv", range(80))
-    scores = train(command, "--dataset=visits.csv")
+    scores = train(command, "--dataset=visits.csv", "--group=patient_id")
     assert (scores["examples"], scores["groups"]) == (160, 16)
     assert scores["lower error"] < 0.5 < scores["upper error"]
     assert evaluate(command, "visits.csv") == pytest.approx(scores)
