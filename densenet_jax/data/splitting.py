@@ -142,8 +142,8 @@ def divide(dataset: Dataset, asked: Splitting, earlier: Sequence[Seen] = ()) -> 
     if asked.validate == "test" and not (validation := test):
         raise UserError(f"{dataset.name} has no test data to validate on: use --validate")
     folds = pool.deal(asked.folds, joins_copies, asked.score_all) if asked.folds else None
-    splits = {"train": pool.split, "test": test, "validation": validation}
-    return Division(replace(dataset, notes=(*dataset.notes, *notes), **splits), seen, folds)
+    dataset = replace(dataset, train=pool.split, test=test, validation=validation)
+    return Division(replace(dataset, notes=(*dataset.notes, *notes)), seen, folds)
 
 
 def choose_within_limit(dataset: Dataset, split: Split, limit: int | None, seed: int) -> np.ndarray:
@@ -302,7 +302,7 @@ class _Pool:
             held[order[max(len(order) - count, classes) :]] = True
         else:
             if leaves_some and self._known.any():
-                count = min(count, np.count_nonzero(~self._known) // 2)
+                count = min(count, int(np.count_nonzero(~self._known)) // 2)
             clusters = self._number_clusters()
             free = np.bincount(clusters, self._known) == 0
             held = ~self._known

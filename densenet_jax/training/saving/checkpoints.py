@@ -215,7 +215,7 @@ def _read_folds(
             arrays.get(f"checkpoint/folds/{fold}/{name}") for name in _STORED_RESULTS
         )
         has_margins = task.kind == "classification" and len(task.names) == 2
-        shapes = [np.shape(each) for each in (losses, answers, margins)]
+        shapes = [() if each is None else each.shape for each in (losses, answers, margins)]
         wanted = [(len(test),), test.targets.shape, (len(test),) * has_margins]
         if losses is None or answers is None or shapes != wanted:
             return None
