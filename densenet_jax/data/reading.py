@@ -46,7 +46,10 @@ class Reading:
         None, one_of(("drop", "keep")), "what to do with examples that hold values such as -9999"
     )
     any_scale: bool | None = declare(
-        None, SWITCH, "take inputs that are on another scale than the training data"
+        None,
+        SWITCH,
+        "take inputs that are on another scale than the training data",
+        negatable=False,
     )
 
     # Tables.

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import FrameType
 
 # Requests to stop. A run takes these over even from a handler that the program has set.
@@ -77,7 +78,9 @@ class Signals:
     def _retry(self) -> None:
         """Deliver the signal again, since the exception that it raised was thrown away."""
         self._raises = True
-        self._timer = threading.Timer(RETRY_SECONDS, _thread.interrupt_main, [self.pending])
+        # Only a real signal wakes the main thread from a wait. Windows can merely simulate one.
+        send = _thread.interrupt_main if sys.platform == "win32" else partial(os.kill, os.getpid())
+        self._timer = threading.Timer(RETRY_SECONDS, send, [self.pending])
         self._timer.start()
 
     def _cancel_retry(self) -> None:

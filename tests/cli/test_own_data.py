@@ -98,7 +98,8 @@ def test_a_table_of_features_is_learned_and_matched_by_name(command):
 
 
 def plan_for(inputs, weights=None, changes=(), **options):
-    dataset = open_data((inputs, np.arange(len(inputs)) % 2))
+    axes = "LC" if inputs.ndim == 3 else None
+    dataset = open_data((inputs, np.arange(len(inputs)) % 2), axes=axes)
     return make_plan(
         ModelRequest(None, dict(changes)), dataset, weights, Options(devices=1, **options)
     )

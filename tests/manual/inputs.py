@@ -25,7 +25,8 @@ def write_picture(path):
 
 
 def write_folder(path):
-    for number, picture in enumerate(PICTURES):
+    # `evaluate` would leave out pictures that the model was trained on.
+    for number, picture in enumerate(255 - PICTURES if path.name == "LABELLED" else PICTURES):
         (folder := path / CLASSES[number % 2]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(picture).save(folder / f"{number}.png")
 

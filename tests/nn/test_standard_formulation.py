@@ -11,7 +11,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from densenet_jax import architecture
 from densenet_jax.networks import build_network
-from tests.oracles.comparing import OUTPUTS, assert_close, disturbed_variables
+from tests.oracles.comparing import OUTPUTS, assert_close, make_variables
 
 # Between them, these two have every kind of layer.
 DENSENET = architecture(
@@ -37,7 +37,7 @@ def train_forward(network, variables, x, mask=MASK):
 @pytest.mark.parametrize(("design", "shape"), CASES)
 def test_it_is_plain_lax(design, shape, platform):
     network = build_network(design, OUTPUTS, "standard").clone(platform=platform)
-    variables, x = disturbed_variables(design, shape), make_inputs(shape)
+    variables, x = make_variables(design, shape), make_inputs(shape)
     layers = variables["params"]
     for function in (partial(train_forward, network), network.apply):
         program = str(jax.make_jaxpr(function)(variables, x))
@@ -53,9 +53,7 @@ def test_first_and_second_derivatives_match_finite_differences(design, shape):
     """In float64 the step can be so small that no activation crosses the kink of ReLU."""
     with jax.enable_x64():
         network = build_network(design, OUTPUTS, "standard").clone(dtype="float64")
-        variables, x = jax.tree.map(
-            np.float64, (disturbed_variables(design, shape), make_inputs(shape))
-        )
+        variables, x = jax.tree.map(np.float64, (make_variables(design, shape), make_inputs(shape)))
         point, unravel = ravel_pytree((variables["params"], x))
         direction, step = np.random.default_rng(2).standard_normal(len(point)), 1e-8
 
@@ -78,7 +76,7 @@ def test_first_and_second_derivatives_match_finite_differences(design, shape):
 
 def test_devices_with_padding_give_the_results_of_one_device_without():
     shape, network = (17, 2), build_network(DENSENET, OUTPUTS, "standard")
-    variables, x = disturbed_variables(DENSENET, shape), make_inputs(shape)
+    variables, x = make_variables(DENSENET, shape), make_inputs(shape)
 
     def loss(network, params, x, mask):
         outputs, moved = train_forward(network, variables | {"params": params}, x, mask)
@@ -105,5 +103,5 @@ def test_an_example_of_nans_gives_nans(design, shape):
     x = make_inputs(shape)
     x[1] = np.nan
     network = build_network(design, OUTPUTS, "standard")
-    outputs = jit_quickly(network.apply)(disturbed_variables(design, shape), x)
+    outputs = jit_quickly(network.apply)(make_variables(design, shape), x)
     assert np.isnan(outputs).all(1).tolist() == [False, True, False, False, False, False]

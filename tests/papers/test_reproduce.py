@@ -78,7 +78,11 @@ def test_each_printed_command_and_each_job_is_a_run_of_its_row(command, runs):
     for row in ROWS:
         command(*shlex.split(line_of(out.partition("Commands:")[2], row.name))[1:])
         assert find_nearest_row(runs[-1]) == (row, [])
-        assert row.facts.keys() - runs[-1].settings.keys() == {"dataset", "test_examples"}
+        assert row.facts.keys() - runs[-1].settings.keys() == {
+            "dataset",
+            "test_examples",
+            "balance",
+        }
         dn.reproduce(row.name, results=row.name)
         assert runs[-1].settings == runs[-2].settings
 

@@ -7,10 +7,10 @@ how many connections they have at each stage, and then the loss.
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 import jax
 import numpy as np
-import psutil
 from jax._src.lib import _jax
 
 import densenet_jax as dn
@@ -20,8 +20,8 @@ GLOO_WAITS_SECONDS = 30
 
 
 def report_connections(stage):
-    connections = psutil.Process().net_connections("tcp")
-    print(f"{stage}:", sum(each.status == psutil.CONN_ESTABLISHED for each in connections))
+    # The system's table of connections would miss some while other processes change it.
+    print(f"{stage}:", sum(path.is_socket() for path in Path("/dev/fd").iterdir()))
 
 
 def main(port, index):

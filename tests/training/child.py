@@ -23,7 +23,7 @@ import densenet_jax as dn
 from densenet_jax.cli import train
 from densenet_jax.cli.main import main
 from densenet_jax.cli.narrator import Narrator
-from densenet_jax.runtime import inference
+from densenet_jax.runtime import compile_cache, inference
 from densenet_jax.training import batches
 from tests.training.runs import Listener, fit
 
@@ -48,6 +48,7 @@ def command_line(name, moment, *arguments):
         return x
 
     def compile_slowly(*_):
+        compile_cache.disable()
         lowered = jax.jit(slow).lower(jax.ShapeDtypeStruct((8, 8), "float32"))
         threading.Timer(0.05, send).start()
         lowered.compile()
@@ -56,8 +57,7 @@ def command_line(name, moment, *arguments):
     def note(_, text):
         gc.callbacks.append(lambda *_: (gc.callbacks.pop(), send(), time.sleep(0.01)))
         gc.collect()
-        time.sleep(60)  # As a compilation might.
-        print("the compilation was waited for", flush=True)
+        threading.Event().wait()  # Only a signal that is delivered again can end this.
 
     if moment == "collecting":
         Narrator.note = note

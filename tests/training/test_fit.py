@@ -63,7 +63,8 @@ def test_test_labels_have_no_effect_on_the_weights(run):
 
 @pytest.mark.parametrize("batch", [7, 64, 256])
 def test_one_wrong_among_101(run, batch, monkeypatch):
-    monkeypatch.setattr(inference, "_batch_size", lambda *_: batch)
+    divide = inference._divide_work
+    monkeypatch.setattr(inference, "_divide_work", lambda *x: divide(*x)._replace(per_device=batch))
     x = separable(101, seed=2)[0]
     probabilities = run.model.predict(x)
     y = probabilities.argmax(1)

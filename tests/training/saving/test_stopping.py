@@ -31,9 +31,8 @@ def run(tmp_path, data):
 
 @pytest.mark.parametrize("moment", ["starting", "collecting"])
 def test_an_early_signal_is_not_lost(moment, run, tmp_path):
-    status, printed, noted = run("SIGTERM", moment)
+    status, _, noted = run("SIGTERM", moment)
     assert status == 128 + signal.SIGTERM, noted
-    assert "waited" not in printed
     assert "Traceback" not in noted
     assert names(tmp_path) == []
 
