@@ -32,7 +32,7 @@ summary --model densenet-bc -L 16 --input-shape 33,47,1 --classes 5
 summary --model wrn-16-2 --input-shape 187,12
 reproduce
 train --dataset signals.csv --blocks 1 -k 2 --epochs 2 --recipe paper --validate --save-weights m
-evaluate m.npz --dataset signals.csv
+evaluate m.npz --dataset signals.csv --score-all
 predict m.npz few.csv --top-k 2
 train --dataset signals.csv --target colour
 train --dataset signals.csv --epochs 0

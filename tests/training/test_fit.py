@@ -181,7 +181,8 @@ def test_a_dataloaders_random_transform_is_drawn_in_every_epoch():
 
 def test_pictures_on_another_scale_are_not_scored(run):
     weights = run.model.weights
-    model = dn.Model(weights.with_data(format=replace(weights.data.format, pixels=True)))
+    pictures = fit((PIXELS, Y), epochs=1).model.weights.data
+    model = dn.Model(replace(weights, data=pictures))
     with pytest.raises(dn.UserError, match="multiply by 255"):
         model.evaluate((PIXELS / 255, Y))
     with pytest.raises(dn.UserError, match="multiply by 255"):
@@ -199,7 +200,7 @@ def test_pictures_on_another_scale_are_not_scored(run):
         ({"model": len}, "no architecture"),
         ({"data": open_data((X, Y)), "task": "regression"}, "was read for classification"),
         ({"val": (X[:, :4], Y)}, "make them alike"),
-        ({"data": (PIXELS, Y), "val": (PIXELS / 255, Y)}, "validation data .* multiply by 255"),
+        ({"data": (PIXELS, Y), "val": (PIXELS / 255, Y)}, "validation data .*multiply by 255"),
     ],
 )
 def test_an_argument_that_cannot_be_followed_is_refused(arguments, message):
