@@ -28,7 +28,13 @@ def measure_row(name: str, data: Path | str, devices: int | None, frozen: str | 
     for seed in SEEDS:
         began = time.process_time()
         run = dn.fit(
-            None, data, seed=seed, devices=devices, weights=frozen, freeze_body=bool(frozen)
+            None,
+            data,
+            seed=seed,
+            devices=devices,
+            weights=frozen,
+            freeze_body=bool(frozen),
+            score_all=True,
         )
         seconds.append(time.process_time() - began)
         results.append(run.test["rmse"] if "rmse" in run.test else 100 * (1 - run.test["error"]))

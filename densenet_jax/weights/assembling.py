@@ -17,7 +17,7 @@ _LARGEST_LIKELY_TENSOR = 1 << 24
 
 
 @dataclass(frozen=True)
-class Layout:
+class TensorLayout:
     """How a format stores variables."""
 
     key: Callable[[str, str, str], str]  # From a collection, layer and name to the file's key.
@@ -54,7 +54,7 @@ class Layout:
 
 
 def assemble_weights(
-    model: Weights, arrays: Mapping[str, np.ndarray], layout: Layout, source: str
+    model: Weights, arrays: Mapping[str, np.ndarray], layout: TensorLayout, source: str
 ) -> Weights:
     """Fill a model with the arrays of a file.
 

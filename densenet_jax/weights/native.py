@@ -9,13 +9,13 @@ import numpy as np
 
 from densenet_jax.data.leaks.seen import Seen
 from densenet_jax.errors import UserError
-from densenet_jax.weights.assembling import Layout, assemble_weights
+from densenet_jax.weights.assembling import TensorLayout, assemble_weights
 from densenet_jax.weights.metadata import describe, parse_description
 from densenet_jax.weights.weights import Weights
 
 DESCRIPTION_KEY = "description"
 MAX_DIGESTS = 1 << 28
-_LAYOUT = Layout(key=lambda *path: "/".join(path))
+_LAYOUT = TensorLayout(key=lambda *path: "/".join(path))
 
 
 def to_arrays(weights: Weights) -> dict[str, np.ndarray]:

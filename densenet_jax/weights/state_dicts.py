@@ -13,7 +13,7 @@ from densenet_jax.architectures import DenseNetArchitecture
 from densenet_jax.errors import UserError
 from densenet_jax.files.paths import Location
 from densenet_jax.nn.network import Variables
-from densenet_jax.weights.assembling import Layout, require_array
+from densenet_jax.weights.assembling import TensorLayout, require_array
 
 EPSILON = 1e-5
 SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".tar")  # The last is that of `.pth.tar`.
@@ -43,7 +43,7 @@ def _name_tensor(collection: str, layer: str, name: str) -> str:
     return f"{module}.{_VARIABLES.get(name, name)}"
 
 
-LAYOUT = Layout(_name_tensor, outputs_first=True)
+LAYOUT = TensorLayout(_name_tensor, outputs_first=True)
 
 
 def to_tensors(variables: Variables) -> dict[str, np.ndarray]:
