@@ -213,6 +213,55 @@ def test_numbered_photographs_need_no_flag(lay_out, template):
     assert load_dataset(lay_out(*name_visits(template))).train.groups is None
 
 
+@pytest.mark.parametrize("first", [0, 1007])
+@pytest.mark.parametrize(
+    "views",
+    [
+        ("leaf{}", "aug_leaf{}", "flip_leaf{}"),
+        ("leaf{}", "Copy of leaf{}", "sepialeaf{}"),
+        ("leaf_{}", "rot90_leaf_{}", "rot180_leaf_{}"),
+        ("left_{}", "right_{}", "top_{}"),
+        ("{}a", "{}b", "{}c"),
+        ("v2_{}", "v2_{}b", "v2_{}c"),
+        ("0_{}", "1_{}", "2_{}"),
+        ("cam1_{}_x", "cam2_{}_x", "cam3_{}_x"),
+    ],
+)
+def test_an_id_is_found_wherever_it_is_in_a_name(lay_out, views, first):
+    names = [f"{'ab'[p // 3]}/{view.format(first + p)}.png" for p in range(6) for view in views]
+    root = lay_out(*names)
+    dataset = load_dataset(root, group=find_advice(refuse(root), "--group"))
+    for split in dataset.train, open_test_data(root, describe(dataset)).held_out:
+        assert sorted(split.groups) == [str(first + p) for p in range(6) for _ in views]
+
+
+def test_copies_in_one_class_are_asked_about(lay_out):
+    copies = [f"b/{kind}leaf{number}.png" for number in range(4) for kind in ("", "aug_")]
+    root = lay_out(*fill("a", count=20), "a/cover.png", *copies)
+    groups = load_dataset(root, group=find_advice(refuse(root), "--group")).train.groups
+    assert sorted(groups[-8:]) == list("00112233")
+
+
+def test_two_numbers_that_may_each_be_the_id_are_both_named(lay_out):
+    root = lay_out(*(f"{c}/{i}_{p}.png" for c in "ab" for i in range(3) for p in range(50, 55)))
+    patterns = re.findall(r"--group '([^']*)'", refuse(root))
+    assert [len(set(load_dataset(root, group=x).train.groups)) for x in patterns] == [5, 3]
+
+
+@pytest.mark.parametrize(
+    "kinds", [("cat{}", "dog{}"), ("IMG_{:04}", "DSC_{:04}"), ("1_{}", "2_{}"), ("{}", "image{}")]
+)
+def test_counts_that_overlap_are_no_groups(lay_out, kinds):
+    names = (f"{c}/{kind.format(i)}.png" for c in "ab" for kind in kinds for i in range(1, 9))
+    assert load_dataset(lay_out(*names)).train.groups is None
+
+
+def test_random_names_are_no_groups(lay_out):
+    draw = np.random.default_rng(0).bytes
+    names = (f"{'ab'[i % 2]}/{draw(16).hex()}.png" for i in range(200))
+    assert load_dataset(lay_out(*names)).train.groups is None
+
+
 def test_people_who_are_the_classes_are_no_groups(lay_out):
     root = lay_out(*(f"{p}/subject0{p}_{i}.png" for p in range(5) for i in range(3)))
     assert load_dataset(root).train.groups is None
