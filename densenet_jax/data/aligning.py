@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from densenet_jax.data.columns import normalize_name
+from densenet_jax.data.columns import have_same_names, normalize_name
 from densenet_jax.data.dataset import Dataset, Split
 from densenet_jax.data.description import InputFormat
 from densenet_jax.data.examples import list_names
@@ -33,6 +33,22 @@ def align_dataset(given: Dataset, format: InputFormat, task: Task) -> Dataset:
         if own and wanted and own != wanted and not numbered:
             given = _select_columns(given, field, wanted, axis)
     return given
+
+
+def align_columns(given: Dataset, format: InputFormat) -> Dataset:
+    """Give training data the order and spelling that loaded weights have for the same columns.
+
+    Args:
+        given: The training data.
+        format: The weights' format.
+
+    Returns:
+        The data set, which is unchanged if its columns are others.
+    """
+    own, wanted = given.format.columns, format.columns
+    if own == wanted or not have_same_names(own, wanted):
+        return given
+    return _select_columns(given, "columns", wanted, 1)
 
 
 def _require_same_reading(given: Dataset, format: InputFormat) -> None:

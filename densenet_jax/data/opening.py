@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeGuard
 
-from densenet_jax.data.aligning import align_dataset
+from densenet_jax.data.aligning import align_columns, align_dataset
 from densenet_jax.data.assembling import assemble_dataset, change_task, make_split, restore_labels
 from densenet_jax.data.dataset import Dataset, Split
 from densenet_jax.data.description import DataDescription, InputFormat
@@ -78,7 +78,7 @@ def open_data(
     else:
         _refuse_unused(reading, data)
         if isinstance(data, Dataset):
-            dataset = data
+            dataset = data = align_columns(data, format) if format else data
         else:
             raw = _read_python_data(data, Request(reading=reading, earlier=format))
             dataset = assemble_dataset("arrays", raw, task)

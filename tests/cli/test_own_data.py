@@ -92,9 +92,10 @@ def test_a_table_of_features_is_learned_and_matched_by_name(command):
     x = (wine.data[1::2] - old.mean(0)) / old.std(0)
     expected = model.task.decode(np.asarray(model.network.apply(model.variables, x[..., None])))
     assert_allclose(predicted(command, "new.csv"), expected, atol=1e-4)
-    tuned = dn.fit(None, "new.csv", weights=model, test_fraction=0, epochs=1, devices=1).model
-    assert tuned.weights.data.format.columns == tuple(wine.feature_names)
-    assert tuned.normalization == model.normalization
+    for data in "new.csv", dn.load_dataset("new.csv"):
+        tuned = dn.fit(None, data, weights=model, test_fraction=0, epochs=1, devices=1).model
+        assert tuned.weights.data.format.columns == tuple(wine.feature_names)
+        assert tuned.normalization == model.normalization
 
 
 def plan_for(inputs, weights=None, changes=(), **options):

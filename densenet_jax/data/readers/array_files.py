@@ -9,6 +9,7 @@ import numpy as np
 from densenet_jax.data.examples import RawDataset, Request, list_names
 from densenet_jax.data.readers.arrays import read_arrays, read_unlabelled_array
 from densenet_jax.data.readers.companions.names import parse_name
+from densenet_jax.data.readers.tables.groups import FEWEST_REPEATS
 from densenet_jax.errors import UserError
 from densenet_jax.files.npz import read_npz
 
@@ -123,6 +124,34 @@ def _find_groups(names: Collection[str], path: Path, request: Request) -> Names:
     return found
 
 
+def _refuse_possible_groups(
+    arrays: dict[str, np.ndarray], labels: np.ndarray, path: Path, request: Request
+) -> None:
+    """Ask about an unused array that has a value for each example, if these values repeat."""
+    if request.reading.group is not None or request.reading.groups is not None:
+        return
+    count = len(labels)
+    for name, array in arrays.items():
+        if array.shape not in ((count,), (count, 1)) or parse_name(name).role not in (
+            None,
+            "train",
+        ):
+            continue
+        if array.dtype.kind == "f" and (np.floor(array) != array).any():
+            continue
+        values, codes = np.unique(array.ravel(), return_inverse=True)
+        if len(values) < 3 or count - len(values) < max(2, FEWEST_REPEATS * count):
+            continue
+        classes = np.unique(labels.reshape(count, -1), axis=0, return_inverse=True)[1].ravel()
+        # An array that only spells the classes another way, or gathers them, names no patients.
+        if classes.max() >= 100 or len(np.unique(classes * count + codes)) > classes.max() + 1:
+            raise UserError(
+                f"{path}: array {name!r} has {len(values):,} values for {count:,} examples, and "
+                f"may name patients or recordings; give --group {name!r} to keep the examples of "
+                "each on one side of the split, or --group none"
+            )
+
+
 def _read_splits(
     arrays: dict[str, np.ndarray], inputs: Names, path: Path, request: Request
 ) -> tuple[RawDataset, set[str]]:
@@ -152,6 +181,10 @@ def _read_splits(
             part = part.add_groups("train", arrays[name], f"{path} ({name})")
             part = part.add_note(f"the examples of {x} are grouped by {name} (see --group)")
             used.add(name)
+        elif split == "train" and request.chooses_format:
+            taken = {*inputs.values(), *labels.values()}
+            others = {name: array for name, array in arrays.items() if name not in taken}
+            _refuse_possible_groups(others, arrays[y], path, request)
         raw = part if raw is None else raw.take_split_from(part, split)
     assert raw is not None
     return replace(raw, obeys=raw.obeys | {"group"}), used

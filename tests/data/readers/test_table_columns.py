@@ -102,7 +102,7 @@ def test_a_possible_id_is_asked_about(save, inputs, name, values):
 def test_an_id_at_the_start_of_each_name_is_asked_about(save):
     names = [f"voice_S{row // 6:02}_{row % 6}" for row in COUNT]
     path = save({"name": names, "label": COUNT // 6 % 2} | make_features())
-    grouped, apart = (load_dataset(path, **x) for x in refuse(path, "share their start"))
+    grouped, apart = (load_dataset(path, **x) for x in refuse(path, "share a part"))
     for dataset in grouped, open_test_data(path, describe(grouped)):
         assert dataset.train.groups.tolist() == [name[:9] for name in names]
     assert apart.train.groups is None
@@ -280,7 +280,7 @@ def test_numbered_features_keep_the_others(save):
 
 
 def test_a_signal_beside_names_that_are_codes(save):
-    names = {"Unnamed": [f"S{row % 12}.V2.{row // 12}" for row in COUNT]}
+    names = {"Unnamed": [f"S{row % 24}.V2.{row // 24}" for row in COUNT]}
     signal = {name: (9 * values).astype(int) for name, values in make_run("X", 60).items()}
     dataset = load_dataset(save(names | signal | {"y": COUNT // 24}), target="y")
     assert (dataset.format.shape, dataset.separate_columns) == ((60, 1), False)

@@ -191,6 +191,8 @@ class _Layout:
             return "give a CSV file that lists the pictures and their labels"
         table = min(tables, key=lambda x: ("train" not in x.lower(), "submission" in x.lower()))
         path, folder = (shlex.quote(str(each)) for each in (self._root / table, self._root))
+        if not self._found.names:
+            return f"give one of its tables, as in --dataset {path}"
         flags = f"--dataset {path} --picture-dir {folder} --target COLUMN"
         return f"give the table of their labels, as in {flags}"
 

@@ -213,7 +213,8 @@ def _find_word_columns(sample: list[list[str]]) -> list[int]:
     misses: Counter[int] = Counter()
     for cells in sample:
         with suppress(ValueError):
-            if math.isfinite(sum(map(float, cells))):
+            # Python would read a name such as `309_1` as a number.
+            if math.isfinite(sum(map(float, cells))) and "_" not in "".join(cells):
                 continue
         misses.update(column for column, cell in enumerate(cells) if parse_number(cell) is None)
     return [column for column, count in misses.items() if 2 * count > len(sample)]

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from densenet_jax.data.readers.tables.grid import Codes, Grid
+from densenet_jax.data.readers.tables.likeness import Likeness
 from densenet_jax.data.readers.tables.names import ID_MEANINGS, Meaning, split_words
-from densenet_jax.data.readers.tables.order import DATE_OR_TIME
 from densenet_jax.data.targets import MISSING, TRUTH
 from densenet_jax.errors import UserError
 
 NONE = "none"  # What `--group` and `--split` take for no column.
 FEWEST_GROUPS = 5  # A column with fewer values, and a name that says nothing, is a category.
+FEWEST_ALIKE = 10  # With fewer values, rows that are merely alike make a category too.
 FEWEST_REPEATS = 0.05  # The share of rows that must repeat an id before it is asked about.
 CODE = re.compile(r"\D*[^\W\d].*\d.*|\d+[-_]?[^\W\d].*")  # Letters and digits, as in `P07`.
-START = "(.+)[-_./]"  # All of a name but its last part, as `S01` of `S01_3`.
 ROLES = {
     **dict.fromkeys(("train", "training", "trn", "tr"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "publictest"), "validation"),
@@ -89,7 +89,7 @@ def find_possible_groups(
         Their positions.
     """
     outcome = _combine_codes(grid, targets)
-    possible, are_inputs = [], bool(features)
+    possible, are_inputs, likeness = [], bool(features), Likeness(grid, targets, features)
     for column in columns:
         if grid.meanings[column] is Meaning.QUANTITY or not is_discrete(grid, column):
             continue
@@ -99,8 +99,7 @@ def find_possible_groups(
         if words:
             blank = sum(cell.lower() in MISSING for cell in grid.read_text(column))
             repeats -= max(0, blank - 1) if 2 * blank < len(grid) else repeats
-        # A column that only spells the classes another way, or gathers them, names no patients.
-        if codes.distinct < 2 or (outcome and _decides(outcome, codes) and outcome.distinct < 100):
+        if codes.distinct < 2 or spells_classes(grid, codes, targets):
             continue
         if grid.meanings[column] in ID_MEANINGS:
             is_possible = repeats >= max(2, FEWEST_REPEATS * len(grid))
@@ -110,7 +109,7 @@ def find_possible_groups(
         elif grid.meanings[column] is Meaning.CLOCK:
             # A day may be a session, but any day gives the target away in a sorted table.
             is_possible = bool(
-                outcome and _gives_away(codes, outcome) and _is_erratic(codes, outcome, False)
+                outcome and gives_away(grid, codes, targets) and _is_erratic(codes, outcome, False)
             )
         else:
             in_blocks = np.count_nonzero(np.diff(codes.values)) + 1 == codes.distinct
@@ -121,11 +120,14 @@ def find_possible_groups(
             if (
                 outcome
                 and not is_possible
-                and _gives_away(codes, outcome)
+                and gives_away(grid, codes, targets)
                 and (not _repeats_rows(grid, features, codes))
             ):
                 # A feature may decide the target too, but then the target follows its size.
                 is_possible = words or not are_inputs or _is_erratic(codes, outcome, in_blocks)
+            if not is_possible and codes.distinct >= FEWEST_ALIKE:
+                is_alike = likeness.measure(codes, column, not words) > 0
+                is_possible = is_alike and not _repeats_rows(grid, features, codes)
         if is_possible:
             possible.append(column)
     return possible
@@ -142,31 +144,40 @@ def refuse_possible_groups(grid: Grid, columns: Sequence[int]) -> None:
         raise _ask_for_group(grid, columns)
 
 
-def refuse_shared_starts(grid: Grid, columns: Sequence[int], targets: Sequence[int]) -> None:
-    """Ask about a column of names such as `S01_3`, if their starts give the target away.
+def spells_classes(grid: Grid, keys: Codes, targets: Sequence[int]) -> bool:
+    """Tell whether some values only spell the classes another way, or gather them.
 
     Args:
         grid: The table.
-        columns: The columns to look at.
+        keys: The value of each row.
         targets: The target columns.
+
+    Returns:
+        Whether the class decides the value, which then names no patients.
     """
-    outcome, start = _combine_codes(grid, targets), re.compile(START)
-    for column in columns:
-        if not outcome or not grid.holds_words(column):
-            continue
-        cells = grid.read_text(column)
-        if not all(map(start.match, cells)) or DATE_OR_TIME.match(cells[0]):
-            continue
-        starts, values = np.unique(read_groups(grid, column, START), return_inverse=True)
-        codes = Codes(values, len(starts))
-        if codes.distinct >= max(FEWEST_GROUPS, outcome.distinct + 1) and _gives_away(
-            codes, outcome
-        ):
-            raise UserError(
-                f"{grid.path}: names such as {cells[0]!r} share their start, which may be one "
-                f"patient or recording; give --group '{grid.names[column]}:{START}' to keep the "
-                "rows of each on one side of the split, or --group none"
-            )
+    outcome = _combine_codes(grid, targets)
+    return bool(outcome and outcome.distinct < 100 and _decides(outcome, keys))
+
+
+def gives_away(grid: Grid, keys: Codes, targets: Sequence[int]) -> bool:
+    """Tell whether some values all but decide the target.
+
+    Args:
+        grid: The table.
+        keys: The value of each row.
+        targets: The target columns.
+
+    Returns:
+        Whether rows with one value share their target, far more often than by chance.
+    """
+    outcome = _combine_codes(grid, targets)
+    if not outcome:
+        return False
+    rows = len(keys.values)
+    differ = 1 - np.square(np.bincount(outcome.values) / rows).sum()
+    expected = (rows - keys.distinct) * differ
+    found = np.count_nonzero(_look_up(keys, outcome)[keys.values] != outcome.values)
+    return bool(expected >= 10 and found <= expected / 20)
 
 
 def _ask_for_group(grid: Grid, columns: Sequence[int]) -> UserError:
@@ -206,15 +217,6 @@ def _look_up(keys: Codes, values: Codes) -> np.ndarray:
 def _decides(keys: Codes, values: Codes) -> bool:
     """Tell whether all rows with one key have one value."""
     return bool((_look_up(keys, values)[keys.values] == values.values).all())
-
-
-def _gives_away(keys: Codes, outcome: Codes) -> bool:
-    """Tell whether rows with one key share their target, far more often than by chance."""
-    rows = len(keys.values)
-    differ = 1 - np.square(np.bincount(outcome.values) / rows).sum()
-    expected = (rows - keys.distinct) * differ
-    found = np.count_nonzero(_look_up(keys, outcome)[keys.values] != outcome.values)
-    return bool(expected >= 10 and found <= expected / 20)
 
 
 def _repeats_rows(grid: Grid, features: Sequence[int], keys: Codes) -> bool:

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from densenet_jax.data.readers.tables.grid import Grid
+from densenet_jax.data.readers.tables.grid import Codes, Grid
 from densenet_jax.data.readers.tables.names import Meaning
 from densenet_jax.data.targets import FEW_CLASSES
 from densenet_jax.errors import UserError
@@ -109,20 +109,26 @@ def _measure_disorder(grid: Grid, columns: Sequence[int], order: np.ndarray | No
     return min(shares)
 
 
-def refuse_log(grid: Grid, inputs: Sequence[int], targets: Sequence[int]) -> None:
+def refuse_log(
+    grid: Grid, inputs: Sequence[int], targets: Sequence[int], groups: Sequence[Codes] = ()
+) -> None:
     """Refuse a table whose rows are the steps of a recording. Neighbours would share their answer.
 
     Args:
         grid: The table.
         inputs: Its columns of measurements.
         targets: Its target columns, or those that may be.
+        groups: Ways in which its rows may be grouped. The rows of a patient are alike too, but
+            they do not drift from the first to the last.
     """
     if len(grid) < FEWEST_LOGGED or _measure_disorder(grid, targets) > MOST_DISORDER:
         return
     others = [column for column in range(grid.table.width) if column not in targets]
+    blocks = [each for each in groups if _stand_in_blocks(each)]
+    group = blocks[0].values if blocks else np.zeros(len(grid), int)
     if clocks := [column for column in others if _ticks(grid, column)]:
         sign = f"column {grid.names[clocks[0]]!r} is its clock"
-    elif sum(_drifts(grid, column, targets[0]) for column in inputs) > max(1, len(inputs) / 2):
+    elif sum(_drifts(grid, c, targets[0], group) for c in inputs) > max(1, len(inputs) / 2):
         sign = "each row is much like the one above"
     else:
         return
@@ -132,6 +138,12 @@ def refuse_log(grid: Grid, inputs: Sequence[int], targets: Sequence[int]) -> Non
         "recipe under Logs in docs/tables.md (or, if each row is an example of its own, give "
         "--group COLUMN or --group none)"
     )
+
+
+def _stand_in_blocks(group: Codes) -> bool:
+    """Tell whether most rows follow one of their own group, and few groups come up twice."""
+    blocks = np.count_nonzero(np.diff(group.values)) + 1
+    return bool(blocks <= min(1.5 * group.distinct, len(group.values) / 2))
 
 
 def _ticks(grid: Grid, column: int) -> bool:
@@ -155,20 +167,24 @@ def _ticks(grid: Grid, column: int) -> bool:
     if not named and counts_up and values[0] < EPOCH_SECONDS[0]:
         return False  # The rows of any table may be numbered.
     slack = 0.5 if named or values[0] > EPOCH_SECONDS[0] else 0.05
-    return bool(np.mean(np.abs(steps - usual) <= slack * usual) >= 0.7)
+    is_usual = np.abs(steps - usual) <= slack * usual
+    # Names such as 100.1, 100.2 and 101.1 jump at each whole number, which a clock does not.
+    at_wholes = is_usual[np.diff(np.floor(values)) > 0]
+    return bool(is_usual.mean() >= 0.7 and (named or at_wholes.any() or not at_wholes.size))
 
 
-def _drifts(grid: Grid, column: int, target: int) -> bool:
-    """Tell whether a column moves in small steps, by more than the target's stretches explain."""
+def _drifts(grid: Grid, column: int, target: int, group: np.ndarray) -> bool:
+    """Tell whether a column moves in small steps, by more than its classes and groups explain."""
     values = grid.read_numbers(column)
     if not np.isfinite(values).all():
         return False
     steps, (codes, distinct) = np.diff(values), grid.read_codes(target)
     if distinct <= FEW_CLASSES or grid.holds_words(target):
-        values = values - (np.bincount(codes, values) / np.bincount(codes))[codes]
-        steps = steps[codes[1:] == codes[:-1]]
+        group = np.unique(group * distinct + codes, return_inverse=True)[1]
     elif (np.diff(codes) >= 0).all() or (np.diff(codes) <= 0).all():
         return False  # The table was sorted by its target.
+    values = values - (np.bincount(group, values) / np.bincount(group))[group]
+    steps = steps[group[1:] == group[:-1]]
     moves = steps[steps != 0]
     # A column that the table was sorted by hardly ever turns round.
     if 2 * len(moves) <= len(steps) or not 0.2 < np.mean(moves > 0) < 0.8:

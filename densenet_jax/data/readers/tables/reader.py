@@ -34,6 +34,7 @@ from densenet_jax.data.readers.tables.listing import find_picture_column, locate
 from densenet_jax.data.readers.tables.names import Meaning, read_meaning
 from densenet_jax.data.readers.tables.numbers import read_numbers
 from densenet_jax.data.readers.tables.order import refuse_log
+from densenet_jax.data.readers.tables.parts import find_shared_parts, refuse_shared_parts
 from densenet_jax.data.readers.tables.targets import (
     TARGET_NAMES,
     UCR_NAME,
@@ -162,25 +163,35 @@ def _require_unused(grid: Grid, name: str, flag: str, uses: _Uses) -> int:
     return column
 
 
-def _find_possible_groups(
+def _check_independence(
     grid: Grid, request: Request, uses: _Uses, layout: Layout | None
 ) -> list[int]:
-    """Refuse a column that may name groups. After `--group none`, return such columns instead."""
+    """Refuse a log, or a column that may name groups. If that is settled, return such columns."""
     reading = request.reading
-    if uses.group is not None or reading.group not in (None, NONE) or reading.groups is not None:
+    if reading.groups is not None or uses.group_pattern:
         return []
-    free, features = _list_free_columns(grid, request, uses), []
-    if layout and layout.is_signal:
-        steps = set(layout.columns)
+    free, inputs = _list_free_columns(grid, request, uses), layout.columns if layout else []
+    is_signal = bool(layout and layout.is_signal)
+    if is_signal:
+        steps = set(inputs)
         free = [column for column in free if column not in steps]
-    elif layout:
-        features = layout.columns
-    possible = groups.find_possible_groups(grid, free, uses.targets, features)
+    possible = []
+    if uses.group is not None:
+        free = [uses.group]
+    elif reading.group in (None, NONE):
+        possible = groups.find_possible_groups(
+            grid, free, uses.targets, [] if is_signal else inputs
+        )
+    parts = find_shared_parts(grid, free if layout else [], uses.targets, inputs)
+    if layout and reading.group is None and not holds_steps(grid, layout):
+        whole = possible if uses.group is None else [uses.group]
+        ways = [*map(grid.read_codes, whole), *(part.codes for part in parts)]
+        refuse_log(grid, inputs, uses.targets, ways)
     # The user's own split has settled which rows stay apart.
-    if reading.group is None and uses.split is None:
+    if reading.group != NONE and uses.split is None:
         groups.refuse_possible_groups(grid, possible)
-        groups.refuse_shared_starts(grid, free if layout else [], uses.targets)
-    return possible
+        refuse_shared_parts(grid, parts, uses.group is not None)
+    return [] if uses.group is not None else [*possible, *(part.column for part in parts)]
 
 
 def _read_numbers(grid: Grid, request: Request, uses: _Uses) -> RawDataset:
@@ -205,15 +216,21 @@ def _read_numbers(grid: Grid, request: Request, uses: _Uses) -> RawDataset:
     uses.inputs, uses.reasons = layout.columns, layout.reasons
     raw = read_numbers(grid, layout, request)
     format = raw.format
-    if grid.table.header and not format.columns:  # A model keeps its own spelling of the names.
-        names = [grid.names[column] for column in layout.columns]
-        grid.table.find_columns(names)  # This refuses a name that two columns have.
-        format = replace(format, columns=tuple(names))
+    if grid.table.header and not format.columns:
+        format = replace(format, columns=_spell_inputs(grid, layout.columns, request.earlier))
     elif not stored:
         others = sorted({*range(grid.table.width)} - {*layout.columns, *uses.targets})
         format = replace(format, skipped_columns=tuple(column + 1 for column in others))
     splits = _make_splits(grid, request, uses, raw.splits["train"])
     return replace(raw, splits=splits, format=format, notes=(*raw.notes, *notes))
+
+
+def _spell_inputs(grid: Grid, columns: list[int], earlier: InputFormat | None) -> tuple[str, ...]:
+    """Name the inputs. Loaded weights keep their own spelling, and with it their statistics."""
+    grid.table.find_columns([grid.names[c] for c in columns])  # This refuses a name used twice.
+    theirs = earlier.columns if earlier else ()
+    spellings = dict(zip(grid.table.find_columns(theirs), theirs, strict=True))
+    return tuple(spellings.get(column, grid.names[column]) for column in columns)
 
 
 def _choose_inputs(
@@ -232,9 +249,7 @@ def _choose_inputs(
         layout = _fit_input_shape(layout, reading.input_shape, bool(reading.inputs))
     if not layout.columns:
         return layout, ()
-    if reading.group is None and reading.groups is None and not holds_steps(grid, layout):
-        refuse_log(grid, layout.columns, uses.targets)
-    if ids := set(_find_possible_groups(grid, request, uses, layout)) & set(layout.columns):
+    if ids := set(_check_independence(grid, request, uses, layout)) & set(layout.columns):
         columns = [column for column in layout.columns if column not in ids]
         layout = replace(
             layout, columns=columns, reasons=layout.reasons | dict.fromkeys(ids, "an id")
@@ -319,7 +334,7 @@ def _read_pictures(grid: Grid, request: Request, uses: _Uses) -> RawDataset:
         raise UserError(f"{grid.path}, row {line} names no picture; add one or remove the row")
     paths, folder = locate_pictures(grid.table, names, request)
     if request.chooses_format:
-        _find_possible_groups(grid, request, uses, None)
+        _check_independence(grid, request, uses, None)
     examples = Examples(str(grid.path), np.array(paths, object), np.empty(0))
     splits = _make_splits(grid, request, uses, examples)
     raw = read_pictures(splits, request)
@@ -380,16 +395,20 @@ def _describe(raw: RawDataset, grid: Grid, request: Request, uses: _Uses) -> Raw
     if uses.group is not None:
         group = grid.names[uses.group] + f":{uses.group_pattern}" * bool(uses.group_pattern)
         count = len({x for part in raw.splits.values() for x in np.asarray(part.groups).tolist()})
-        notes.append(
-            f"{path}: the rows are grouped by {group!r}, and each of its {count:,} groups stays "
-            "on one side of every split that is made (see --group)"
+        effect = (
+            f"and each of its {count:,} groups stays on one side of every split that is made"
+            if count < len(grid)
+            else "but no value of it repeats, so it keeps no rows together"
         )
+        notes.append(f"{path}: the rows are grouped by {group!r}, {effect} (see --group)")
     if request.chooses_format:
         group = group or (format.group_column if uses.picture is not None else reading.group or "")
         format = replace(format, group_column=group, split_column=split or reading.split or "")
     taken = uses.taken
     unused = [column for column in range(table.width) if column not in taken]
-    if unused := [c for c in unused if grid.names[c] or not grid.holds_words(c)]:
+    if unused := [
+        c for c in unused if grid.names[c] or c in uses.reasons or any(grid.read_text(c))
+    ]:
         notes.append(f"{path}: columns not used: {_list_unused(grid, unused, uses.reasons)}")
     return replace(
         raw,
@@ -403,7 +422,7 @@ def _describe(raw: RawDataset, grid: Grid, request: Request, uses: _Uses) -> Raw
 def _list_unused(grid: Grid, columns: list[int], reasons: dict[int, str]) -> str:
     """List unused columns. Those of numbers come first, each with the reason."""
     shown = [column for column in columns if column in reasons][:MOST_NAMED]
-    others = [grid.names[column] for column in columns if column not in shown]
+    others = [grid.names[c] or f"unnamed column {c + 1}" for c in columns if c not in shown]
     parts = [f"{grid.names[column]!r} ({reasons[column]})" for column in shown]
     parts += [list_names(others, MOST_NAMED)] if others else []
     return ", ".join(parts) + "; naming a column in --inputs makes it an input" * bool(shown)

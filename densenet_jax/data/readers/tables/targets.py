@@ -15,6 +15,7 @@ from densenet_jax.errors import UserError
 
 TARGET_NAMES = ("label", "class", "target")
 UCR_NAME = re.compile(r".*_(TRAIN|TEST)")
+UNLABELLED = "if it has no targets, it cannot be scored, so use it with `predict` instead"
 NARROW = 24  # In a wider table, a target can only be at either end.
 
 
@@ -32,8 +33,10 @@ def find_named_targets(table: Table, request: Request, pictures: bool) -> list[i
     if request.labels_apart:
         return []
     usual = [column for column in table.find_columns(request.usual_target) if column is not None]
+    is_for_scoring = request.labelled and not request.chooses_format
     if request.target:
-        chosen = table.require_columns(request.target, "check --target")
+        remedy = f"check --target, or {UNLABELLED}" if is_for_scoring else "check --target"
+        chosen = table.require_columns(request.target, remedy)
         return usual if sorted(usual) == sorted(chosen) else chosen  # Keep the model's order.
     if not request.labelled and (pictures or _has_only_inputs(table, request)):
         return []
@@ -43,6 +46,9 @@ def find_named_targets(table: Table, request: Request, pictures: bool) -> list[i
         named = [column for column in table.find_columns(TARGET_NAMES) if column is not None]
         if len(named) == 1 or not request.labelled:
             return named
+        if is_for_scoring and request.usual_target and not named:
+            remedy = f"{UNLABELLED}; if they have another name, give it to `evaluate` with --target"
+            table.require_columns(request.usual_target, remedy)
         raise UserError(
             f"{table.path}: name the target column with --target; "
             f"its {table.width} columns run from {table.header[0]!r} to {table.header[-1]!r}"
