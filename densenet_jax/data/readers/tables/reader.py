@@ -400,7 +400,7 @@ def _describe(raw: RawDataset, grid: Grid, request: Request, uses: _Uses) -> Raw
             if count < len(grid)
             else "but no value of it repeats, so it keeps no rows together"
         )
-        notes.append(f"{path}: the rows are grouped by {group!r}, {effect} (see --group)")
+        notes.append(f"{path}: the rows are grouped by '{group}', {effect} (see --group)")
     if request.chooses_format:
         group = group or (format.group_column if uses.picture is not None else reading.group or "")
         format = replace(format, group_column=group, split_column=split or reading.split or "")
