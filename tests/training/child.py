@@ -89,6 +89,8 @@ def one_host(port, index, data):
 
 
 if __name__ == "__main__":
+    if not os.environ["STARTED_BY_SHELL"]:  # Tests that run in the background inherit it ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     batches.DISPATCH_SECONDS = batches.LONGEST_DISPATCH_SECONDS = 0
     # Gloo would listen at whatever address the machine's name has.
     _jax.make_gloo_tcp_collectives = partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")

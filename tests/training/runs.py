@@ -1,5 +1,6 @@
 """The one tiny run that these tests break in every way, and ways to compare its results."""
 
+import json
 import os
 import subprocess
 import sys
@@ -53,7 +54,7 @@ class Listener(dn.Observer):
 
 def start(folder, *arguments, shell="", **variables):
     """A process of child.py. `shell` is a line of sh that runs it as "$@"."""
-    environment = {"JAX_PLATFORMS": "cpu", **variables}
+    environment = {"JAX_PLATFORMS": "cpu", "STARTED_BY_SHELL": shell, **variables}
     return subprocess.Popen(
         [*["sh", "-c", shell, "sh"] * bool(shell), sys.executable, CHILD, *map(str, arguments)],
         cwd=folder,
@@ -88,7 +89,7 @@ def read_model(path):
     return {key: arrays[key] for key in arrays if not key.startswith(("history/", "errors"))}
 
 
-def assert_same_results(folder, expected, tolerance=0.0):
+def assert_same_results(folder, expected, tolerance=0.0, undescribed=()):
     """The weights, running statistics and `errors`, with nothing else left in `folder`."""
     assert names(folder) == OUTPUTS
     ours, theirs = (
@@ -97,6 +98,7 @@ def assert_same_results(folder, expected, tolerance=0.0):
     )
     np.testing.assert_array_equal(read_npz(folder / "w.npz")["errors"], ours["errors"])
     assert ours.keys() == theirs.keys()
-    assert ours.pop("description") == theirs.pop("description")
+    descriptions = [json.loads(str(each.pop("description"))) for each in (ours, theirs)]
+    assert descriptions[0] == descriptions[1] | dict.fromkeys(undescribed)
     for name in ours:
         np.testing.assert_allclose(ours[name], theirs[name], 0, tolerance, False, err_msg=name)

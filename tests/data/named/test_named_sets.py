@@ -1,3 +1,4 @@
+import gc
 import gzip
 import hashlib
 import http.server
@@ -123,6 +124,7 @@ def test_damaged_cifar_is_named(cifar, write, tmp_path):
         load_dataset(name, data_dir=tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")
 @pytest.mark.parametrize("fault", ["503", "html", "half"])
 def test_a_failed_download_caches_nothing_and_a_retry_works(tmp_path, monkeypatch, fault):
     content = bytes(range(256)) * 100
@@ -150,6 +152,9 @@ def test_a_failed_download_caches_nothing_and_a_retry_works(tmp_path, monkeypatc
             assert download.fetch(tmp_path / "data").read_bytes() == content
         finally:
             server.shutdown()
+    # pooch leaves the socket of a failed download to the collector, which would warn in any test.
+    del caught
+    gc.collect()
 
 
 def test_the_data_folder_is_the_flag_then_the_variable(monkeypatch):
