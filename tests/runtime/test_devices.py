@@ -142,8 +142,8 @@ def test_a_stream_gives_the_same_bits_as_its_array(tmp_path, data, unbroken):
     whole = dn.load_dataset(data)
     train, test = (Split(Rows(each.inputs), each.targets) for each in (whole.train, whole.test))
     fit(tmp_path, replace(whole, train=train, test=test))
-    # Only an array is searched for the range of its values.
-    assert_same_results(tmp_path, unbroken, undescribed=["input_extent"])
+    # The range of a stream's values is measured on a sample.
+    assert_same_results(tmp_path, unbroken, may_differ=["input_extent"])
 
 
 def test_the_next_batch_loads_while_one_is_in_use():

@@ -89,7 +89,7 @@ def read_model(path):
     return {key: arrays[key] for key in arrays if not key.startswith(("history/", "errors"))}
 
 
-def assert_same_results(folder, expected, tolerance=0.0, undescribed=()):
+def assert_same_results(folder, expected, tolerance=0.0, may_differ=()):
     """The weights, running statistics and `errors`, with nothing else left in `folder`."""
     assert names(folder) == OUTPUTS
     ours, theirs = (
@@ -99,6 +99,7 @@ def assert_same_results(folder, expected, tolerance=0.0, undescribed=()):
     np.testing.assert_array_equal(read_npz(folder / "w.npz")["errors"], ours["errors"])
     assert ours.keys() == theirs.keys()
     descriptions = [json.loads(str(each.pop("description"))) for each in (ours, theirs)]
-    assert descriptions[0] == descriptions[1] | dict.fromkeys(undescribed)
+    ignored = dict.fromkeys(may_differ)
+    assert descriptions[0] | ignored == descriptions[1] | ignored
     for name in ours:
         np.testing.assert_allclose(ours[name], theirs[name], 0, tolerance, False, err_msg=name)
